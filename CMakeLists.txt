@@ -6,6 +6,7 @@ project(cudapool VERSION ${CMAKE_MATCH_1} DESCRIPTION "A caching allocator for C
 
 option(CUDAPOOL_BUILD_TESTS "Build the C, C++ and CUDA tests" ${PROJECT_IS_TOP_LEVEL})
 option(CUDAPOOL_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
+option(CUDAPOOL_WHEEL "Build the native part of the Python package" OFF)
 set(CUDAPOOL_PREBUILT "" CACHE PATH "Take cargo's outputs from this folder instead of running cargo")
 set(CUDAPOOL_VENDOR_DIR "" CACHE PATH "Build offline, with the crates that `cargo vendor` put in this folder")
 
@@ -25,7 +26,15 @@ if(CUDAPOOL_BUILD_TESTS)
   enable_language(CXX)
   include(cmake/toolkit.cmake)
   enable_testing()
-  if(EXISTS "${PROJECT_SOURCE_DIR}/c-tests/CMakeLists.txt")
-    add_subdirectory(c-tests)
-  endif()
+  add_subdirectory(c-tests)
+endif()
+
+if(CUDAPOOL_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
+if(CUDAPOOL_WHEEL)
+  add_subdirectory(python/bridge)
+elseif(CUDAPOOL_INSTALL AND PROJECT_IS_TOP_LEVEL)
+  include(cmake/packages.cmake)
 endif()

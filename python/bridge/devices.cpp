@@ -1,0 +1,86 @@
+#include <dlfcn.h>
+
+#include <array>
+#include <atomic>
+#include <mutex>
+
+#include "bridge.hpp"
+
+namespace {
+
+// PyTorch keeps a device's number in a signed byte.
+constexpr int max_devices = 128;
+
+struct Driver {
+  void *library = dlopen("libcuda.so.1", RTLD_NOW);
+
+  template <class... Arguments>
+  auto find(const char *name) const {
+    return reinterpret_cast<int (*)(Arguments...)>(library ? dlsym(library, name) : nullptr);
+  }
+
+  int (*init)(unsigned) = find<unsigned>("cuInit");
+  int (*get_device)(int *, int) = find<int *, int>("cuDeviceGet");
+  int (*retain_primary)(CUctx_st **, int) = find<CUctx_st **, int>("cuDevicePrimaryCtxRetain");
+  int (*get_current)(CUctx_st **) = find<CUctx_st **>("cuCtxGetCurrent");
+  int (*push)(CUctx_st *) = find<CUctx_st *>("cuCtxPushCurrent_v2");
+  int (*pop)(CUctx_st **) = find<CUctx_st **>("cuCtxPopCurrent_v2");
+
+  bool loaded() const { return init && get_device && retain_primary && get_current && push && pop; }
+};
+
+const Driver &driver() {
+  static const Driver instance;
+  return instance;
+}
+
+std::array<std::atomic<CUctx_st *>, max_devices> contexts;
+std::mutex first_use;
+
+// Frameworks turn on peer access with a call that does not cover the pool's pages. Devices that cannot be peers refuse.
+void share_pages_with_others(int device) {
+  for (int other : devices_in_use()) {
+    pool_enable_peer_access(device, other);
+    pool_enable_peer_access(other, device);
+  }
+}
+
+// Null if there is no such device.
+CUctx_st *primary_context(int device) {
+  if (device < 0 || device >= max_devices) return nullptr;
+  if (CUctx_st *known = contexts[device]) return known;
+
+  const Driver &cuda = driver();
+  const std::lock_guard lock(first_use);
+  if (CUctx_st *known = contexts[device]) return known;
+  int handle = 0;
+  CUctx_st *context = nullptr;
+  if (!cuda.loaded() || cuda.init(0) || cuda.get_device(&handle, device) || cuda.retain_primary(&context, handle)) {
+    return nullptr;
+  }
+  share_pages_with_others(device);
+  return contexts[device] = context;
+}
+
+}  // namespace
+
+DeviceGuard::DeviceGuard(int device) {
+  CUctx_st *wanted = primary_context(device);
+  CUctx_st *current = nullptr;
+  if (!wanted || driver().get_current(&current)) return;
+  pushed_ = current != wanted && driver().push(wanted) == 0;
+  entered_ = current == wanted || pushed_;
+}
+
+DeviceGuard::~DeviceGuard() {
+  CUctx_st *popped = nullptr;
+  if (pushed_) driver().pop(&popped);
+}
+
+std::vector<int> devices_in_use() {
+  std::vector<int> devices;
+  for (int device = 0; device < max_devices; ++device) {
+    if (contexts[device]) devices.push_back(device);
+  }
+  return devices;
+}
