@@ -1,0 +1,112 @@
+//! Allocations. Each function picks out the requests that the pool serves, and leaves the rest to the driver.
+
+use std::ffi::c_uint;
+
+use crate::cuda::{self, Array3dDescriptor, ArrayDescriptor, Ptr, Status, Stream};
+use crate::pool::{ArrayShape, Kind, Pool, Request};
+use crate::{capture, driver, pressure, witness};
+
+/// `CU_DEVICE_ATTRIBUTE_MAX_PITCH`, the same on every device.
+const MAX_PITCH: usize = i32::MAX as usize;
+/// No device has wider or taller 2D arrays, so the driver is left to refuse them.
+const MAX_ARRAY_EXTENT: usize = 1 << 17;
+/// Unsigned and signed integers of 8, 16 and 32 bits, half and float.
+const PLAIN_FORMATS: [c_uint; 8] = [0x01, 0x02, 0x03, 0x08, 0x09, 0x0a, 0x10, 0x20];
+/// Surface load/store and texture gather.
+const PLAIN_ARRAY_FLAGS: c_uint = 0x2 | 0x8;
+
+/// The pool, if the driver would let this thread allocate now. The runtime depends on the driver's error for a
+/// missing context, whereas the pool would make one current.
+#[inline]
+fn pool() -> Option<&'static Pool> {
+    if capture::forbids_allocation(driver::current_context_id()?) {
+        return None;
+    }
+    let pool = Pool::get()?;
+    witness::saw_allocation();
+    Some(pool)
+}
+
+#[inline]
+pub fn device(driver: impl Fn() -> Status, out: Option<&mut Ptr>, size: usize) -> Status {
+    if let Some(out) = out
+        && size != 0
+        && let Some(pool) = pool()
+    {
+        return (pool.malloc)(out, size);
+    }
+    pressure::retry(driver)
+}
+
+pub fn pitched(
+    driver: impl Fn() -> Status,
+    out: Option<&mut Ptr>,
+    pitch: Option<&mut usize>,
+    [width, height]: [usize; 2],
+    element_size: c_uint,
+) -> Status {
+    if let (Some(out), Some(pitch)) = (out, pitch)
+        && matches!(element_size, 4 | 8 | 16)
+        && [width, height].iter().all(|extent| (1..=MAX_PITCH).contains(extent))
+        && let Some(pool) = pool()
+    {
+        return (pool.malloc_pitch)(out, pitch, width, height);
+    }
+    pressure::retry(driver)
+}
+
+pub fn pinned(driver: impl Fn() -> Status, out: Option<&mut Ptr>, size: usize, flags: c_uint) -> Status {
+    let kind = if flags & cuda::HOST_ALLOC_WRITE_COMBINED == 0 { Kind::PINNED } else { Kind::WRITE_COMBINED };
+    let valid = size != 0 && flags & !cuda::HOST_ALLOC_FLAGS == 0;
+    general(driver, out, valid.then(|| Request::new(kind, size, flags)))
+}
+
+pub fn managed(driver: impl Fn() -> Status, out: Option<&mut Ptr>, size: usize, flags: c_uint) -> Status {
+    let valid = size != 0 && matches!(flags, cuda::ATTACH_GLOBAL | cuda::ATTACH_HOST);
+    general(driver, out, valid.then(|| Request::new(Kind::MANAGED, size, flags)))
+}
+
+fn general(driver: impl Fn() -> Status, out: Option<&mut Ptr>, request: Option<Request>) -> Status {
+    if let (Some(out), Some(request)) = (out, request)
+        && let Some(pool) = pool()
+    {
+        return (pool.allocate)(out, &request, Stream::DEFAULT);
+    }
+    pressure::retry(driver)
+}
+
+pub fn array_2d(driver: impl Fn() -> Status, out: Option<&mut Ptr>, descriptor: Option<&ArrayDescriptor>) -> Status {
+    let shape = descriptor.map(|&ArrayDescriptor { width, height, format, channels }| ArrayShape {
+        width,
+        height,
+        format,
+        channels,
+        flags: 0,
+    });
+    array(driver, out, shape)
+}
+
+/// The runtime creates its 2D arrays through the 3D call, with no depth.
+pub fn array_3d(driver: impl Fn() -> Status, out: Option<&mut Ptr>, descriptor: Option<&Array3dDescriptor>) -> Status {
+    let shape = descriptor.and_then(|&Array3dDescriptor { width, height, depth, format, channels, flags }| {
+        (depth == 0).then_some(ArrayShape { width, height, format, channels, flags })
+    });
+    array(driver, out, shape)
+}
+
+fn array(driver: impl Fn() -> Status, out: Option<&mut Ptr>, shape: Option<ArrayShape>) -> Status {
+    if let (Some(out), Some(shape)) = (out, shape)
+        && is_plain_2d(&shape)
+        && let Some(pool) = pool()
+    {
+        return (pool.array_malloc)(out, &shape);
+    }
+    pressure::retry(driver)
+}
+
+fn is_plain_2d(shape: &ArrayShape) -> bool {
+    [shape.width, shape.height].iter().all(|extent| (1..=MAX_ARRAY_EXTENT).contains(extent))
+        && PLAIN_FORMATS.contains(&shape.format)
+        && matches!(shape.channels, 1 | 2 | 4)
+        && shape.flags & !PLAIN_ARRAY_FLAGS == 0
+}

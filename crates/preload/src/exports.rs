@@ -1,0 +1,138 @@
+//! Every driver function that the preload wraps, and what becomes of it.
+
+use std::ffi::{c_char, c_int, c_uint};
+
+use crate::cuda::{Array3dDescriptor, ArrayDescriptor, CAPTURE_MODE_GLOBAL, Device, Ptr, Status, Stream};
+use crate::driver::{Symbol, call};
+use crate::{allocate, capture, context, free, ipc, lookup, pressure};
+
+pub struct Hook {
+    pub real: &'static Symbol,
+    pub entry: Ptr,
+}
+
+// SAFETY: `entry` is the address of a function.
+unsafe impl Sync for Hook {}
+
+/// Each row is `[names](parameters) => handler(arguments)`. The handler's first argument, not shown, is a closure
+/// that makes the same call to the real driver.
+macro_rules! hooks {
+    ($([$($name:ident),+] $parameters:tt => $module:ident::$handler:ident $arguments:tt;)*) => {
+        $($(hook!($name $parameters => $module::$handler $arguments);)+)*
+        pub static HOOKS: &[Hook] = &[$($(Hook { real: &$name::REAL, entry: $name as Ptr },)+)*];
+    };
+}
+
+macro_rules! hook {
+    ($name:ident($($parameter:ident: $type:ty),*) => $module:ident::$handler:ident($($argument:expr),*)) => {
+        #[allow(non_snake_case)]
+        mod $name {
+            pub static REAL: super::Symbol = super::Symbol::new(concat!(stringify!($name), "\0"));
+        }
+
+        /// # Safety
+        /// As for the driver's function of this name.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name($($parameter: $type),*) -> Status {
+            // SAFETY: the signature is cuda.h's, and the arguments are the program's own, which keeps the driver's
+            // contract: each pointer is null or valid. A handler uses a reference or calls the driver, never both.
+            unsafe { $module::$handler(|| call!($name::REAL, $($parameter => $type),*), $($argument),*) }
+        }
+    };
+}
+
+hooks! {
+    [cuGetProcAddress](name: *const c_char, out: *mut Ptr, version: c_int, flags: u64)
+        => lookup::proc_address(name, out);
+    [cuGetProcAddress_v2](name: *const c_char, out: *mut Ptr, version: c_int, flags: u64, found: Ptr)
+        => lookup::proc_address(name, out);
+
+    // The first versions of these take 32-bit pointers, which no 64-bit program can use.
+    [cuMemAlloc_v2](out: *mut Ptr, size: usize) => allocate::device(out.as_mut(), size);
+    [cuMemAllocPitch_v2](out: *mut Ptr, pitch: *mut usize, width: usize, height: usize, element_size: c_uint)
+        => allocate::pitched(out.as_mut(), pitch.as_mut(), [width, height], element_size);
+    [cuMemAllocHost_v2](out: *mut Ptr, size: usize) => allocate::pinned(out.as_mut(), size, 0);
+    [cuMemHostAlloc](out: *mut Ptr, size: usize, flags: c_uint) => allocate::pinned(out.as_mut(), size, flags);
+    [cuMemAllocManaged](out: *mut Ptr, size: usize, flags: c_uint) => allocate::managed(out.as_mut(), size, flags);
+    [cuArrayCreate_v2](out: *mut Ptr, descriptor: *const ArrayDescriptor)
+        => allocate::array_2d(out.as_mut(), descriptor.as_ref());
+    [cuArray3DCreate_v2](out: *mut Ptr, descriptor: *const Array3dDescriptor)
+        => allocate::array_3d(out.as_mut(), descriptor.as_ref());
+
+    [cuMemFree_v2](ptr: Ptr) => free::device(ptr);
+    [cuMemFreeAsync](ptr: Ptr, stream: Stream) => free::on_stream(ptr, stream);
+    [cuMemFreeAsync_ptsz](ptr: Ptr, stream: Stream) => free::on_stream(ptr, stream.per_thread());
+    [cuMemFreeHost](ptr: Ptr) => free::pinned(ptr);
+    [cuArrayDestroy](array: Ptr) => free::array(array);
+
+    [cuMemGetInfo_v2](free_bytes: *mut usize, total: *mut usize) => pressure::memory_info(free_bytes, total);
+    [cuIpcGetMemHandle](handle: Ptr, ptr: Ptr) => ipc::export(ptr);
+
+    [cuDevicePrimaryCtxRetain](out: *mut Ptr, device: Device) => context::create(out);
+    [cuCtxCreate, cuCtxCreate_v2](out: *mut Ptr, flags: c_uint, device: Device) => context::create(out);
+    [cuCtxCreate_v3](out: *mut Ptr, affinities: Ptr, count: c_int, flags: c_uint, device: Device)
+        => context::create(out);
+    [cuCtxCreate_v4](out: *mut Ptr, parameters: Ptr, flags: c_uint, device: Device) => context::create(out);
+    [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach, cuGreenCtxDestroy](handle: Ptr) => context::end();
+    [cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2](device: Device) => context::end();
+    [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Device) => context::end();
+    [cuCtxEnablePeerAccess](owner: Ptr, flags: c_uint) => context::enable_peer_access(owner);
+
+    [cuStreamBeginCapture](stream: Stream) => capture::begin(stream, CAPTURE_MODE_GLOBAL);
+    [cuStreamBeginCapture_ptsz](stream: Stream) => capture::begin(stream.per_thread(), CAPTURE_MODE_GLOBAL);
+    [cuStreamBeginCapture_v2](stream: Stream, mode: c_int) => capture::begin(stream, mode);
+    [cuStreamBeginCapture_v2_ptsz](stream: Stream, mode: c_int) => capture::begin(stream.per_thread(), mode);
+    [cuStreamBeginCaptureToGraph](stream: Stream, graph: Ptr, nodes: Ptr, edges: Ptr, count: usize, mode: c_int)
+        => capture::begin(stream, mode);
+    [cuStreamBeginCaptureToGraph_ptsz](stream: Stream, graph: Ptr, nodes: Ptr, edges: Ptr, count: usize, mode: c_int)
+        => capture::begin(stream.per_thread(), mode);
+    [cuStreamEndCapture](stream: Stream, graph: Ptr) => capture::end(stream);
+    [cuStreamEndCapture_ptsz](stream: Stream, graph: Ptr) => capture::end(stream.per_thread());
+    [cuStreamDestroy, cuStreamDestroy_v2](stream: Stream) => capture::destroy_stream(stream);
+
+    // Memory that stays the driver's.
+    [cuMemAllocAsync, cuMemAllocAsync_ptsz](out: Ptr, size: usize, stream: Stream) => pressure::retry();
+    [cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz](out: Ptr, size: usize, from: Ptr, stream: Stream)
+        => pressure::retry();
+    [cuMemCreate](out: Ptr, size: usize, properties: Ptr, flags: u64) => pressure::retry();
+    [cuMemMap](ptr: Ptr, size: usize, offset: usize, handle: u64, flags: u64) => pressure::retry();
+    [cuMemSetAccess](ptr: Ptr, size: usize, access: Ptr, count: usize) => pressure::retry();
+    [cuMemHostRegister, cuMemHostRegister_v2](ptr: Ptr, size: usize, flags: c_uint) => pressure::retry();
+    [cuMipmappedArrayCreate](out: Ptr, descriptor: Ptr, levels: c_uint) => pressure::retry();
+
+    // Objects that take device memory on the side.
+    [cuCtxSetLimit](limit: c_int, value: usize) => pressure::retry();
+    [cuGreenCtxCreate](out: Ptr, resources: Ptr, device: Device, flags: c_uint) => pressure::retry();
+    [cuStreamCreate, cuEventCreate](out: Ptr, flags: c_uint) => pressure::retry();
+    [cuStreamCreateWithPriority](out: Ptr, flags: c_uint, priority: c_int) => pressure::retry();
+    [cuGraphInstantiate, cuGraphInstantiate_v2](out: Ptr, graph: Ptr, node: Ptr, log: Ptr, log_size: usize)
+        => pressure::retry();
+    [cuGraphInstantiateWithFlags](out: Ptr, graph: Ptr, flags: u64) => pressure::retry();
+    [cuGraphInstantiateWithParams, cuGraphInstantiateWithParams_ptsz](out: Ptr, graph: Ptr, parameters: Ptr)
+        => pressure::retry();
+    [cuGraphUpload, cuGraphUpload_ptsz, cuGraphLaunch, cuGraphLaunch_ptsz](graph: Ptr, stream: Stream)
+        => pressure::retry();
+
+    // Code is loaded lazily, by whichever of these first needs it. A launch may also grow local memory.
+    [cuModuleLoad, cuModuleLoadData, cuModuleLoadFatBinary](out: Ptr, source: Ptr) => pressure::retry();
+    [cuModuleLoadDataEx](out: Ptr, image: Ptr, count: c_uint, options: Ptr, values: Ptr) => pressure::retry();
+    [cuLibraryLoadData, cuLibraryLoadFromFile](
+        out: Ptr, source: Ptr, jit_options: Ptr, jit_values: Ptr, jit_count: c_uint,
+        options: Ptr, values: Ptr, count: c_uint
+    ) => pressure::retry();
+    [cuLibraryGetModule, cuKernelGetFunction](out: Ptr, from: Ptr) => pressure::retry();
+    [cuModuleGetFunction, cuLibraryGetKernel](out: Ptr, from: Ptr, name: Ptr) => pressure::retry();
+    [cuModuleGetGlobal_v2, cuLibraryGetGlobal, cuLibraryGetManaged](out: Ptr, size: Ptr, from: Ptr, name: Ptr)
+        => pressure::retry();
+    [cuFuncLoad](function: Ptr) => pressure::retry();
+    [cuLaunchKernel, cuLaunchKernel_ptsz](
+        function: Ptr, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
+        block_z: c_uint, shared_bytes: c_uint, stream: Stream, parameters: Ptr, extra: Ptr
+    ) => pressure::retry();
+    [cuLaunchCooperativeKernel, cuLaunchCooperativeKernel_ptsz](
+        function: Ptr, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
+        block_z: c_uint, shared_bytes: c_uint, stream: Stream, parameters: Ptr
+    ) => pressure::retry();
+    [cuLaunchKernelEx, cuLaunchKernelEx_ptsz](config: Ptr, function: Ptr, parameters: Ptr, extra: Ptr)
+        => pressure::retry();
+}

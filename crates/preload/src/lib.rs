@@ -1,0 +1,33 @@
+//! `libcudapool_preload.so`: routes an unmodified program's CUDA allocations to `libcudapool.so`.
+//!
+//! nvcc links the CUDA runtime statically, so the place to interpose is the driver. A program reaches the driver
+//! by linking it, by `dlsym` or by `cuGetProcAddress`; all three lead to the table in [`exports`].
+//!
+//! Two rules hold throughout. A call that the pool cannot serve exactly as the driver would, a bad one included,
+//! goes to the driver, so the program sees the driver's own answer. And no lock is held across a call into the
+//! driver, the pool or the dynamic loader, since any of them may call back.
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("the preload needs Linux with glibc, on x86-64 or AArch64");
+
+mod allocate;
+mod capture;
+mod context;
+mod cuda;
+mod driver;
+mod exports;
+mod free;
+mod ipc;
+mod loader;
+mod lookup;
+mod pool;
+mod pressure;
+mod witness;
+
+use std::fmt::Display;
+use std::io::Write;
+
+/// Prints one line on standard error. Unlike `eprintln!`, it cannot panic.
+fn warn(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("cudapool: {message}\n").as_bytes());
+}

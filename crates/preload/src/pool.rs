@@ -1,0 +1,151 @@
+//! `libcudapool.so`, loaded at the first call that needs it. The declarations follow `cudapool.h`.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::os::unix::ffi::OsStringExt;
+use std::ptr::null;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use once_cell::race::OnceBox;
+
+use crate::cuda::{Device, Ptr, SUCCESS, Status, Stream};
+use crate::loader::{self, Library};
+use crate::warn;
+
+const SONAME: &CStr = c"libcudapool.so.0";
+pub const CURRENT_DEVICE: Device = -1;
+
+/// `pool_kind`.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Kind(c_int);
+
+impl Kind {
+    pub const NONE: Self = Self(-1);
+    pub const DEVICE: Self = Self(0);
+    pub const MANAGED: Self = Self(1);
+    pub const PINNED: Self = Self(2);
+    pub const WRITE_COMBINED: Self = Self(3);
+    pub const ARRAY: Self = Self(5);
+}
+
+/// `pool_request_t`.
+#[repr(C)]
+pub struct Request {
+    size: usize,
+    alignment: usize,
+    name: *const c_char,
+    kind: Kind,
+    device: Device,
+    flags: u32,
+    driver_flags: u32,
+    reserved: [u64; 4],
+}
+
+impl Request {
+    pub fn new(kind: Kind, size: usize, driver_flags: u32) -> Self {
+        Self {
+            size,
+            alignment: 0,
+            name: null(),
+            kind,
+            device: CURRENT_DEVICE,
+            flags: 0,
+            driver_flags,
+            reserved: [0; 4],
+        }
+    }
+}
+
+/// `pool_array_desc_t`.
+#[repr(C)]
+pub struct ArrayShape {
+    pub width: usize,
+    pub height: usize,
+    pub format: u32,
+    pub channels: u32,
+    pub flags: u32,
+}
+
+macro_rules! functions {
+    ($($name:ident: $type:ty,)*) => {
+        /// The library's functions, without their `pool_` prefix. Those that accept any argument are safe.
+        pub struct Pool {
+            $(pub $name: $type,)*
+        }
+
+        impl Pool {
+            fn bind(library: Library) -> Result<Self, String> {
+                Ok(Self {$($name: {
+                    let name = CString::new(concat!("pool_", stringify!($name))).unwrap_or_default();
+                    // SAFETY: cudapool.h declares the function with this type.
+                    unsafe { std::mem::transmute::<Ptr, $type>(library.symbol(&name)?.as_ptr()) }
+                },)*})
+            }
+        }
+    };
+}
+
+functions! {
+    malloc: extern "C" fn(&mut Ptr, usize) -> Status,
+    malloc_pitch: extern "C" fn(&mut Ptr, &mut usize, usize, usize) -> Status,
+    allocate: extern "C" fn(&mut Ptr, &Request, Stream) -> Status,
+    array_malloc: extern "C" fn(&mut Ptr, &ArrayShape) -> Status,
+    kind_of: extern "C" fn(Ptr) -> Kind,
+    free: unsafe extern "C" fn(Ptr) -> Status,
+    free_async: unsafe extern "C" fn(Ptr, Stream) -> Status,
+    array_free: unsafe extern "C" fn(Ptr) -> Status,
+    releasable: extern "C" fn(Device, &mut usize) -> Status,
+    clear: extern "C" fn() -> Status,
+    capture_begin: extern "C" fn() -> Status,
+    capture_end: extern "C" fn() -> Status,
+    context_add: unsafe extern "C" fn(Ptr) -> Status,
+    context_check: extern "C" fn() -> Status,
+    enable_peer_access: extern "C" fn(Device, Device) -> Status,
+    ipc_check: extern "C" fn(Ptr) -> Status,
+    last_error: extern "C" fn() -> *const c_char,
+}
+
+impl Pool {
+    /// `None` if the library cannot be loaded; every call then goes to the driver.
+    #[inline]
+    pub fn get() -> Option<&'static Self> {
+        // Threads race instead of waiting: one that is running a library's constructor holds the loader's lock.
+        static POOL: OnceBox<Option<Pool>> = OnceBox::new();
+        POOL.get_or_init(|| Box::new(Self::load())).as_ref()
+    }
+
+    #[cold]
+    fn load() -> Option<Self> {
+        static WARNED: AtomicBool = AtomicBool::new(false);
+        let pool = open().and_then(Self::bind);
+        if let Err(reason) = &pool
+            && !WARNED.swap(true, Relaxed)
+        {
+            warn(format_args!("nothing is pooled: libcudapool.so must lie beside libcudapool_preload.so ({reason})"));
+        }
+        pool.ok()
+    }
+
+    /// Prints the reason for a failure, which a program that knows nothing of the pool cannot ask for.
+    pub fn explain(&self, call: &str, status: Status) -> Status {
+        if status != SUCCESS {
+            // SAFETY: the library returns a terminated string that lasts until this thread's next failure.
+            let reason = unsafe { CStr::from_ptr((self.last_error)()) }.to_string_lossy();
+            warn(format_args!("{call}: {reason}"));
+        }
+        status
+    }
+}
+
+/// Prefers the copy that the program has, so that the process has one pool.
+fn open() -> Result<Library, String> {
+    if let Some(library) = Library::loaded(SONAME) {
+        return Ok(library);
+    }
+    let beside = loader::own_folder().and_then(|folder| {
+        let file =
+            ["libcudapool.so.0", "libcudapool.so"].map(|name| folder.join(name)).into_iter().find(|f| f.exists());
+        CString::new(file?.into_os_string().into_vec()).ok()
+    });
+    Library::open(beside.as_deref().unwrap_or(SONAME))
+}
