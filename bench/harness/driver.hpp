@@ -1,0 +1,71 @@
+// The few driver calls that the harness makes itself, none of them in a timed loop. They are looked
+// up by name, so that cudapool's own cases build without a CUDA toolkit.
+#pragma once
+#include <dlfcn.h>
+
+#include <array>
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+
+struct CUstream_st;
+
+namespace bench {
+
+using Stream = CUstream_st*;
+
+inline void check(int status, const char* what) {
+  if (status != 0) [[unlikely]]
+    throw std::runtime_error(std::string(what) + " returned " + std::to_string(status));
+}
+
+template <class... Args>
+void call_driver(const char* name, Args... args) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (!library) throw std::runtime_error("there is no CUDA driver (libcuda.so.1)");
+  void* const function = dlsym(library, name);
+  if (!function) throw std::runtime_error(std::string("the driver lacks ") + name);
+  check(reinterpret_cast<int (*)(Args...)>(function)(args...), name);
+}
+
+inline std::size_t free_device_bytes() {
+  std::size_t free = 0, total = 0;
+  call_driver("cuMemGetInfo_v2", &free, &total);
+  return free;
+}
+
+// Device 0's primary context, and non-blocking streams that outlive every allocator under test.
+class Device {
+ public:
+  static constexpr std::size_t stream_count = 8;
+
+  Device() {
+    constexpr unsigned non_blocking = 1;
+    call_driver("cuInit", 0u);
+    call_driver("cuDevicePrimaryCtxRetain", &context_, 0);
+    make_current();
+    for (Stream& stream : streams_) call_driver("cuStreamCreate", &stream, non_blocking);
+  }
+  void make_current() const { call_driver("cuCtxSetCurrent", context_); }
+  Stream stream(std::size_t index) const { return streams_[index]; }
+
+ private:
+  void* context_ = nullptr;
+  std::array<Stream, stream_count> streams_{};
+};
+
+// The peak fall in the driver's free bytes since construction.
+class Footprint {
+ public:
+  void sample() {
+    const std::size_t now = free_device_bytes();
+    if (now < lowest_) lowest_ = now;
+  }
+  std::size_t peak_bytes() const { return before_ - lowest_; }
+
+ private:
+  std::size_t before_ = free_device_bytes();
+  std::size_t lowest_ = before_;
+};
+
+}  // namespace bench

@@ -1,0 +1,37 @@
+// What a case reports: named numbers, printed as one line of JSON.
+#pragma once
+#include <cstdio>
+#include <map>
+#include <string>
+
+#include "timing.hpp"
+
+namespace bench {
+
+using Figures = std::map<std::string, double>;
+
+inline void add_latencies(Figures& figures, const std::vector<std::uint64_t>& call_ticks) {
+  figures["median_call_ns"] = percentile(call_ticks, 0.5) * ns_per_tick();
+  figures["p999_call_ns"] = percentile(call_ticks, 0.999) * ns_per_tick();
+}
+
+// An allocator that counts for itself adds its own peak, which also covers unsampled moments.
+template <class Allocator>
+double peak_held(const Allocator& allocator, std::size_t sampled_bytes) {
+  if constexpr (requires { allocator.stats(); })
+    return double(std::max<std::size_t>(sampled_bytes, allocator.stats().peak_held_bytes));
+  return double(sampled_bytes);
+}
+
+inline void print(const Figures& figures) {
+  const char* separator = "";
+  std::printf("{");
+  for (const auto& [name, value] : figures) {
+    std::printf("%s\"%s\": %.12g", separator, name.c_str(), value);
+    separator = ", ";
+  }
+  std::printf("}\n");
+  std::fflush(stdout);
+}
+
+}  // namespace bench

@@ -1,0 +1,110 @@
+// Plays a list of operations that suite/scripts.py has prepared from a trace or a pattern.
+#pragma once
+#include <filesystem>
+#include <fstream>
+
+#include "driver.hpp"
+#include "figures.hpp"
+
+namespace bench {
+
+struct Operation {
+  std::uint64_t size;
+  std::uint32_t slot;
+  std::uint16_t stream;
+  std::uint16_t is_free;
+};
+
+inline std::vector<Operation> read_script(const std::string& path) {
+  std::vector<Operation> script(std::filesystem::file_size(path) / sizeof(Operation));
+  std::ifstream file(path, std::ios::binary);
+  file.exceptions(std::ios::failbit);
+  file.read(reinterpret_cast<char*>(script.data()), script.size() * sizeof(Operation));
+  return script;
+}
+
+template <class Allocator>
+class Replay {
+ public:
+  Replay(const Device& device, const std::string& path)
+      : device_(device), script_(read_script(path)), blocks_(script_.size()) {}
+
+  // One watched cold pass, three plain ones for the time, and a watched one for the latencies.
+  Figures measure() {
+    Figures figures;
+    double cold_ticks = 0;
+    for (const std::uint64_t ticks : watched_pass()) cold_ticks += double(ticks);
+    figures["cold_ms"] = cold_ticks * ns_per_tick() / 1e6;
+    const Figures cold = counters();
+    figures["ns_per_pair"] = median_of_rounds([&] { return timed_pass(); });
+    for (const auto& [name, count] : counters()) figures["warm_" + name] = count - cold.at(name);
+    add_latencies(figures, watched_pass());
+    figures["held_bytes"] = peak_held(allocator_, footprint_.peak_bytes());
+    return figures;
+  }
+
+  // For an allocator with no cache, whose passes are all alike and take many seconds each.
+  Figures measure_opening(double seconds) {
+    const double start = seconds_now();
+    double pairs = 0;
+    bool opening = true;
+    std::vector<bool> live(blocks_.size());
+    for (const Operation& operation : script_) {
+      if (operation.is_free ? !live[operation.slot] : !opening) continue;
+      play(operation);
+      live[operation.slot] = !operation.is_free;
+      pairs += operation.is_free;
+      opening = seconds_now() - start < seconds;
+    }
+    return {{"ns_per_pair", (seconds_now() - start) * 1e9 / pairs}, {"pairs_played", pairs}};
+  }
+
+ private:
+  [[gnu::always_inline]] void play(const Operation& operation) {
+    const Stream stream = device_.stream(operation.stream);
+    if (operation.is_free)
+      allocator_.deallocate(blocks_[operation.slot], operation.size, stream);
+    else
+      blocks_[operation.slot] = allocator_.allocate(operation.size, stream);
+  }
+
+  double timed_pass() {
+    const double start = seconds_now();
+    for (const Operation& operation : script_) play(operation);
+    const double elapsed = seconds_now() - start;
+    footprint_.sample();
+    return elapsed * 1e9 / double(script_.size() / 2);
+  }
+
+  // Times each call. Reading the free bytes costs as much as a hundred cache hits, so it is done
+  // off the clock, and only after a call that was slow enough to have got memory from the driver.
+  std::vector<std::uint64_t> watched_pass() {
+    constexpr double fastest_growth_ns = 8000;
+    const auto slow = std::uint64_t(fastest_growth_ns / ns_per_tick());
+    std::vector<std::uint64_t> call_ticks(script_.size());
+    for (std::size_t i = 0; i < script_.size(); i++) {
+      const std::uint64_t start = ticks_now();
+      play(script_[i]);
+      call_ticks[i] = ticks_now() - start;
+      if (call_ticks[i] > slow && !script_[i].is_free) footprint_.sample();
+    }
+    footprint_.sample();
+    return call_ticks;
+  }
+
+  Figures counters() const {
+    if constexpr (requires { allocator_.stats(); }) {
+      const auto stats = allocator_.stats();
+      return {{"driver_allocations", double(stats.driver_allocations)}, {"page_moves", double(stats.page_moves)}};
+    }
+    return {};
+  }
+
+  const Device& device_;
+  const std::vector<Operation> script_;
+  std::vector<void*> blocks_;
+  Footprint footprint_;  // before the allocator, whose constructor may take memory
+  Allocator allocator_;
+};
+
+}  // namespace bench

@@ -1,0 +1,1 @@
+"""Builds and runs the benchmarks, and judges their figures."""

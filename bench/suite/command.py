@@ -1,0 +1,130 @@
+"""The command line of bench/run."""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import machine
+from .allocators import ALLOCATORS, CASES, OURS, measure_allocator
+from .programs import BENCH, BUILD, compile_all, find_binaries
+from .results import Results
+from .scripts import PATTERNS, read_trace, trace_name
+from .tables import document
+from .tools import measure_tools
+from .workloads import WORKLOADS, measure_workload, program_for
+
+BUNDLED = sorted(BENCH.glob("traces/*.csv.gz"))
+SECTIONS = ("allocators", "workloads", "tools")
+NAMES = f"""names for --only:
+  sections    {" ".join(SECTIONS)} (tools needs no GPU, and runs only if named)
+  allocators  {" ".join(ALLOCATORS)}
+  cases       {" ".join([*map(trace_name, BUNDLED), *PATTERNS, *CASES])}, and each TRACE's name
+  workloads   {" ".join(WORKLOADS)}
+
+examples:
+  bench/run --json results.json
+  bench/run --only cudapool,rmm-pool,mixed,gpt2-train
+  bench/run --simulate my-job.csv.gz
+
+The exit status is 1 if something failed to build or run. A missed target does not change it."""
+
+
+class Selection:
+    """Naming a member of a group selects its section, and narrows that group to those named."""
+
+    def __init__(self, only: set[str], cases: list[str], simulated: bool) -> None:
+        if unknown := only - {*SECTIONS, *ALLOCATORS, *cases, *WORKLOADS}:
+            raise ValueError(f"--only does not know {', '.join(sorted(unknown))}; see --help")
+        if simulated and only & {"workloads", *WORKLOADS, *ALLOCATORS.keys() - OURS}:
+            raise ValueError("peers and workloads need a GPU: leave out --simulate")
+        only = only or ({"allocators"} if simulated else {"allocators", "workloads"})
+
+        def narrow(group: Iterable[str], selected: bool) -> list[str]:
+            return [name for name in group if name in only] or (list(group) if selected else [])
+
+        compares = bool(only & {"allocators", *ALLOCATORS, *cases})
+        self.allocators = narrow(OURS if simulated else ALLOCATORS, compares)
+        self.cases = set(narrow(cases, compares))
+        self.workloads = narrow(WORKLOADS, "workloads" in only)
+        self.tools = "tools" in only
+
+    def programs(self) -> set[str]:
+        whole = (program_for(name, s) for name in self.workloads for s in WORKLOADS[name])
+        return {ALLOCATORS[name].program for name in self.allocators} | set(filter(None, whole))
+
+
+def prepare_scripts(extra_traces: list[Path], results: Results) -> None:
+    traces = [(path, "bundled") for path in BUNDLED] + [(path, "extra") for path in extra_traces]
+    scripts = [(trace_name(path), origin, read_trace(path)) for path, origin in traces]
+    scripts += [(name, "pattern", make()) for name, make in PATTERNS.items()]
+    for name, origin, script in scripts:
+        if name in results.scripts or name in CASES:
+            raise ValueError(f"there is already a case called {name}: rename the trace")
+        script.write(BUILD / f"{name}.script")
+        results.origins[name] = origin
+        results.scripts[name] = {"pairs": script.allocations, "peak_live_bytes": script.peak_live_bytes}
+
+
+def measure(selection: Selection, binaries: Path, results: Results, json_path: Path) -> None:
+    @contextmanager
+    def step(name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        results.save(json_path)
+        print(f"{name}: {time.perf_counter() - start:.1f} s", file=sys.stderr)
+
+    with step("compiling"):
+        built = compile_all(selection.programs(), binaries, results)
+    for name in selection.allocators:
+        if ALLOCATORS[name].program in built:
+            with step(name):
+                measure_allocator(name, selection.cases, results)
+    for name in selection.workloads:
+        with step(name):
+            measure_workload(name, binaries, built, results)
+    if selection.tools:
+        with step("tools"):
+            measure_tools(binaries, results)
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description="Measures cudapool beside its peers, and checks the figures against its targets.",
+        epilog=NAMES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("traces", nargs="*", type=Path, metavar="TRACE", help="further traces, in RMM's CSV format")
+    add("--only", default="", metavar="NAME,...", help="run only these")
+    add("--simulate", action="store_true", help="cudapool alone, on the simulated driver")
+    add("--json", type=Path, default=BUILD / "results.json", help="where to save the figures")
+    return parser
+
+
+def main() -> int:
+    parser = argument_parser()
+    arguments = parser.parse_args()
+    BUILD.mkdir(exist_ok=True)
+    results = Results(machine.processor(), arguments.simulate)
+    try:
+        prepare_scripts(arguments.traces, results)
+        only = set(filter(None, arguments.only.split(",")))
+        selection = Selection(only, [*results.scripts, *CASES], arguments.simulate)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    if not arguments.simulate and (selection.allocators or selection.workloads):
+        try:
+            results.machine = f"{machine.use_gpu()}; {results.machine}"
+        except OSError as error:
+            parser.error(f"there is no GPU ({error}); --simulate measures cudapool without one")
+    binaries = find_binaries()
+    if arguments.simulate:
+        results.machine = f"{machine.use_simulated_driver(binaries)}; {results.machine}"
+    try:
+        measure(selection, binaries, results, arguments.json)
+    finally:
+        print(document(results))
+    return 1 if results.failed else 0

@@ -1,0 +1,46 @@
+"""Everything that one run measured, as it is saved to JSON."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+Figures = dict[str, float]
+
+
+@dataclass
+class Results:
+    machine: str
+    simulated: bool
+    # Script name -> its origin (bundled, extra or pattern), and its figures.
+    origins: dict[str, str] = field(default_factory=dict)
+    scripts: dict[str, Figures] = field(default_factory=dict)
+    # Allocator -> case -> figures.
+    allocators: dict[str, dict[str, Figures]] = field(default_factory=dict)
+    # Workload -> setting -> one entry for each run.
+    seconds: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    checksums: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    # Subcommand -> trace length -> figures.
+    tools: dict[str, dict[str, Figures]] = field(default_factory=dict)
+    # What was not measured -> why.
+    absent: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def figure(self, allocator: str, case: str, name: str) -> float | None:
+        return self.allocators.get(allocator, {}).get(case, {}).get(name)
+
+    def scripts_from(self, *origins: str) -> list[str]:
+        return [name for name, origin in self.origins.items() if origin in origins]
+
+    def held_over_live(self, allocator: str, script: str) -> float | None:
+        return ratio(self.figure(allocator, script, "held_bytes"), self.scripts[script]["peak_live_bytes"])
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+
+    @staticmethod
+    def load(path: Path) -> "Results":
+        return Results(**json.loads(path.read_text()))
+
+
+def ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return None if numerator is None or not denominator else numerator / denominator

@@ -1,0 +1,100 @@
+"""A run's figures as Markdown tables, which are also aligned for a terminal."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from .allocators import ALLOCATORS, CASES, OURS, TRACES
+from .results import Results, ratio
+from .targets import median_seconds, targets
+from .workloads import WORKLOADS
+
+
+def number(value: float | None, decimals: int = 0) -> str:
+    return "" if value is None else f"{value:.{decimals}f}"
+
+
+def table(rows: list[list[str]]) -> str:
+    """The first row is the heading. Rows and columns without a figure are left out."""
+    rows = [rows[0], *(row for row in rows[1:] if any(row[1:]))]
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = []
+    for heading, *cells in ([cell.replace("|", "\\|") for cell in column] for column in columns):
+        width = max(map(len, [heading, *cells]))
+        padded.append([cell.ljust(width) for cell in (heading, "-" * width, *cells)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
+
+
+def grid(title: str, rows: Iterable[str], columns: Sequence[str], cell: Callable[[str, str], str]) -> str:
+    return table([[title, *columns], *([row, *(cell(row, c) for c in columns)] for row in rows)])
+
+
+def allocator_tables(results: Results) -> list[str]:
+    traces = results.scripts_from(*TRACES)
+    scripts = list(results.scripts)
+    # RMM's arena takes a fixed share of the device at its start, whatever it is then asked for.
+    growing = [name for name in ALLOCATORS if name != "rmm-arena"]
+
+    def figures(*names: str, decimals: int = 0) -> Callable[[str, str], str]:
+        def cell(allocator: str, case: str) -> str:
+            values = (results.figure(allocator, case, name) for name in names)
+            return " / ".join(number(value, decimals) for value in values if value is not None)
+
+        return cell
+
+    def held(allocator: str, case: str) -> str:
+        if case in results.scripts:
+            return number(results.held_over_live(allocator, case), 3)
+        mib = number(ratio(results.figure(allocator, case, "held_bytes"), 1 << 20))
+        return mib and f"{mib} MiB"
+
+    latencies = figures("median_call_ns", "p999_call_ns")
+    warm_calls = figures("warm_driver_allocations", "warm_page_moves")
+    return [
+        grid("ns per pair", ALLOCATORS, scripts, figures("ns_per_pair")),
+        grid("ns per pair", ALLOCATORS, CASES, figures("ns_per_pair", decimals=1)),
+        grid("held/live", growing, [*scripts, "handoff"], held),
+        grid("cold pass, ms", growing, traces, figures("cold_ms", decimals=1)),
+        grid("warm driver allocations / moves", OURS, scripts, warm_calls),
+        grid("ns per call, median / 99.9th", ALLOCATORS, [*traces, "mixed"], latencies),
+    ]
+
+
+def workload_table(results: Results) -> str:
+    def milliseconds(workload: str, setting: str) -> str:
+        return number(ratio(median_seconds(results, workload, setting), 1e-3), 2)
+
+    settings = list(dict.fromkeys(setting for group in WORKLOADS.values() for setting in group))
+    return grid("workload, ms", WORKLOADS, settings, milliseconds)
+
+
+def tool_table(results: Results) -> str:
+    def seconds(tool: str, length: str) -> str:
+        return number(results.tools[tool].get(length, {}).get("seconds"), 2)
+
+    return grid("seconds for so many rows", results.tools, ["1M", "10M"], seconds)
+
+
+def target_table(results: Results) -> str:
+    rows = [["target", "bound", "measured", "verdict", "beside"]]
+    label = " (simulated)" if results.simulated else ""
+    unmeasured = 0
+    for target in targets(results):
+        if target.measured is None:
+            unmeasured += 1
+            continue
+        bound = f"{target.comparison} {target.bound:g}"
+        rows.append([target.name, bound, f"{target.measured:.4g}", target.verdict + label, target.beside])
+    return table(rows) + (f"\n\nTargets that this run did not measure: {unmeasured}." if unmeasured else "")
+
+
+def document(results: Results) -> str:
+    notes = [f"- Absent: {name}: {reason}" for name, reason in sorted(results.absent.items())]
+    notes += [f"- FAILED: {name}: {reason}" for name, reason in results.failed.items()]
+    parts = [
+        f"Measured on: {results.machine}.",
+        *allocator_tables(results),
+        workload_table(results),
+        tool_table(results),
+        target_table(results).strip(),
+        "\n".join(notes),
+    ]
+    return "\n\n".join(part for part in parts if part)

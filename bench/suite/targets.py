@@ -1,0 +1,125 @@
+"""The project's targets, each with the figure that a run gives for it."""
+
+import operator
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .allocators import LIMIT_OVER_LIVE, PEERS, TRACES, is_limited
+from .results import Results, ratio
+
+COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
+# Bounds on held/live, with pages and with segments.
+FOOTPRINTS = {"gpt2-train": (1.04, 1.10), "llama-decode": (1.05, 1.30), "resnet-train": (1.01, 1.10)}
+EXTRA_FOOTPRINTS = (1.10, 1.35)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    measured: float | None
+    comparison: str
+    bound: float
+    beside: str = ""
+
+    @property
+    def verdict(self) -> str:
+        if self.measured is None:
+            return "not measured"
+        return "met" if COMPARISONS[self.comparison](self.measured, self.bound) else "MISSED"
+
+
+def best_peer(results: Results, case: str, figure: str) -> tuple[float | None, str]:
+    values = ((results.figure(peer, case, figure), peer) for peer in PEERS)
+    measured = [(value, peer) for value, peer in values if value is not None]
+    return min(measured) if measured else (None, "")
+
+
+def speedup(results: Results, case: str, bound: float) -> Target:
+    theirs, peer = best_peer(results, case, "ns_per_pair")
+    ours = results.figure("cudapool", case, "ns_per_pair")
+    return Target(f"{case}: speed-up", ratio(theirs, ours), ">=", bound, peer)
+
+
+def speed_targets(results: Results) -> Iterator[Target]:
+    def ours(case: str) -> float | None:
+        return results.figure("cudapool", case, "ns_per_pair")
+
+    traces = [speedup(results, trace, 3.5) for trace in results.scripts_from("bundled")]
+    yield from traces
+    gains = [target.measured for target in traces if target.measured]
+    mean = statistics.geometric_mean(gains) if gains and len(gains) == len(traces) else None
+    yield Target("bundled traces: geometric mean speed-up", mean, ">=", 5, "fastest peers")
+    yield from (speedup(results, trace, 2.5) for trace in results.scripts_from("extra"))
+    bounds = {"mixed": 5, "same-size": 3, "threads-8": 25, "handoff": 2, "blocking": 100, "array": 50}
+    yield from (speedup(results, case, bound) for case, bound in bounds.items())
+    yield Target("threads-8: throughput / threads-1", ratio(ours("threads-1"), ours("threads-8")), ">=", 6)
+    yield Target("live-1m: time / live-1k", ratio(ours("live-1m"), ours("live-1k")), "<=", 3)
+    for case in [*results.scripts_from("bundled"), "mixed"]:
+        median, peer = best_peer(results, case, "median_call_ns")
+        tail = results.figure("cudapool", case, "p999_call_ns")
+        yield Target(f"{case}: 99.9th percentile / peer's median", ratio(tail, median), "<", 1, peer)
+
+
+def footprint_targets(results: Results) -> Iterator[Target]:
+    for trace in results.scripts_from(*TRACES):
+        origin = results.origins[trace]
+        if bounds := EXTRA_FOOTPRINTS if origin == "extra" else FOOTPRINTS.get(trace):
+            pages = results.held_over_live("cudapool", trace)
+            segments = results.held_over_live("cudapool-segments", trace)
+            yield Target(f"{trace}: held/live, pages", pages, "<=", bounds[0])
+            yield Target(f"{trace}: held/live, segments", segments, "<=", bounds[1])
+        if is_limited(trace, results):
+            completed = results.figure("cudapool-limited", trace, "ns_per_pair") is not None
+            failures = 1 if f"cudapool-limited {trace}" in results.failed else 0 if completed else None
+            name = f"{trace}: failures with LIMIT at {LIMIT_OVER_LIVE[origin]} x live"
+            yield Target(name, failures, "<=", 0)
+        if origin == "bundled":
+            ours, theirs = (results.figure(a, trace, "cold_ms") for a in ("cudapool", "cudaMallocAsync"))
+            yield Target(f"{trace}: cold pass / peer's", ratio(ours, theirs), "<=", 1, "cudaMallocAsync")
+    held, queue = (results.figure("cudapool", "handoff", f) for f in ("held_bytes", "queue_bytes"))
+    yield Target("handoff: held / the most that the queue can hold", ratio(held, queue), "<=", 1)
+
+
+def tracing_targets(results: Results) -> Iterator[Target]:
+    plain, traced = (results.figure(a, "mixed", "ns_per_pair") for a in ("cudapool", "cudapool-traced"))
+    yield Target("tracing: ns per event", (traced - plain) / 2 if plain and traced else None, "<", 1000)
+    lost = results.figure("cudapool-traced", "threads-8", "lost_rows")
+    yield Target("tracing: rows lost by 8 threads", lost, "<=", 0)
+
+
+def median_seconds(results: Results, workload: str, setting: str) -> float | None:
+    runs = results.seconds.get(workload, {}).get(setting)
+    return statistics.median(runs) if runs else None
+
+
+def workload_targets(results: Results) -> Iterator[Target]:
+    def time_over(workload: str, setting: str, other: str, comparison: str, bound: float) -> Target:
+        times = (median_seconds(results, workload, name) for name in (setting, other))
+        return Target(f"{workload}: time {setting} / {other}", ratio(*times), comparison, bound)
+
+    for workload, bound in {"thrust": 2.7, "torch": 1.9, "cupy": 4, "pinned": 1000}.items():
+        yield time_over(workload, "plain", "preload", ">=", bound)
+    yield time_over("thrust", "fence", "preload", "<=", 1)
+    yield time_over("thrust", "allocator", "preload", "<=", 1)
+    for workload in ("torch", "cupy"):
+        yield time_over(workload, "fence", "own-cache", "<=", 1.10)
+        yield time_over(workload, "own-cache+preload", "own-cache", "<=", 1.03)
+    for workload, settings in results.checksums.items():
+        distinct = sorted({checksum for runs in settings.values() for checksum in runs})
+        yield Target(f"{workload}: distinct checksums", len(distinct), "<=", 1, " ".join(distinct))
+
+
+def tool_targets(results: Results) -> Iterator[Target]:
+    for tool in ("replay", "report"):
+        short, long = (results.tools.get(tool, {}).get(length, {}) for length in ("1M", "10M"))
+        growth = ratio(long.get("seconds"), short.get("seconds"))
+        yield Target(f"{tool}: time for 10M rows / 1M (linear, within 20%)", growth, "<=", 12)
+        yield Target(f"{tool}: GiB for 10M rows", ratio(long.get("resident_bytes"), 1 << 30), "<", 1)
+        if tool == "report":
+            yield Target("report: MB of page for 10M rows", ratio(long.get("page_bytes"), 1e6), "<", 10)
+
+
+def targets(results: Results) -> list[Target]:
+    groups = (speed_targets, footprint_targets, tracing_targets, workload_targets, tool_targets)
+    return [target for group in groups for target in group(results)]
