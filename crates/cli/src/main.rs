@@ -1,5 +1,8 @@
 //! The `cudapool` command.
 
+mod report;
+mod trace;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -16,15 +19,23 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Turn a trace into one HTML page that shows where the memory went
+    Report(report::Args),
+}
 
 fn main() -> ExitCode {
-    let outcome: anyhow::Result<ExitCode> = match Cli::try_parse() {
-        Ok(cli) => match cli.command {},
-        Err(usage) => usage.exit(),
+    let outcome = match Cli::parse().command {
+        Command::Report(args) => report::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("cudapool: {error:#}");
         ExitCode::from(TROUBLE)
     })
+}
+
+fn warn(warnings: &[String]) {
+    for warning in warnings {
+        eprintln!("cudapool: warning: {warning}");
+    }
 }
