@@ -1,0 +1,97 @@
+"""What the plug-ins do for a framework, judged by the simulated driver's order checker."""
+
+import ctypes
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cudapool
+import pytest
+from cudapool._block import Block
+from cudapool._library import library
+from simulator import DEFAULT_STREAM, MIB, PER_THREAD_STREAM, Simulator, Stream
+
+SIZE = 32 * MIB
+
+
+def written_block(sim: Simulator, device: int, stream: Stream) -> Block:
+    block = Block(SIZE, device, stream)
+    sim.write(stream, block.ptr, SIZE)
+    return block
+
+
+def record_stream(address: int, stream: Stream) -> None:
+    library().bridge_torch_record_stream(ctypes.c_void_p(address), ctypes.c_void_p(stream.ptr))
+
+
+def test_a_free_is_ordered_on_its_own_devices_default_stream(sim: Simulator) -> None:
+    sim.set_device(1)
+    block = written_block(sim, 1, DEFAULT_STREAM)
+    sim.set_device(0)
+    context = sim.handle("cuCtxGetCurrent")
+    del block
+    assert sim.handle("cuCtxGetCurrent") == context
+    sim.set_device(1)
+    with cudapool.limit(cudapool.stats().held_bytes):
+        written_block(sim, 1, sim.new_stream())
+
+
+@pytest.mark.parametrize("stream", [DEFAULT_STREAM, PER_THREAD_STREAM])
+def test_a_thread_with_no_context_may_free(sim: Simulator, stream: Stream) -> None:
+    blocks = [written_block(sim, 0, stream)]
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(blocks.clear).result()
+        assert thread.submit(sim.handle, "cuCtxGetCurrent").result() == 0
+        assert cudapool.stats().active_bytes == 0
+        thread.submit(sim.set_device, 0).result()
+        with cudapool.limit(cudapool.stats().held_bytes):
+            thread.submit(written_block, sim, 0, stream).result()
+
+
+@pytest.mark.parametrize("offset", [0, 4096])
+def test_a_recorded_stream_holds_the_block_back(sim: Simulator, offset: int) -> None:
+    side = sim.new_stream()
+    block = Block(SIZE, 0, DEFAULT_STREAM)
+    sim.write(side, block.ptr, SIZE)
+    record_stream(block.ptr + offset, side)
+    del block
+    written_block(sim, 0, DEFAULT_STREAM)
+
+
+def test_recording_ignores_memory_that_is_not_the_pools(sim: Simulator) -> None:
+    before = cudapool.stats()
+    for address in (0, sim.handle("cuMemAlloc_v2", ctypes.c_size_t(MIB))):
+        record_stream(address, sim.new_stream())
+    assert cudapool.stats() == before
+
+
+def test_devices_reach_each_others_blocks(sim: Simulator) -> None:
+    blocks = [Block(SIZE, device, DEFAULT_STREAM) for device in (0, 1)]
+    for device in (0, 1):
+        sim.set_device(device)
+        sim.write(DEFAULT_STREAM, blocks[1 - device].ptr, SIZE)
+        sim.call("cuCtxSynchronize")
+
+
+def test_pytorchs_controls_reach_the_pool(sim: Simulator) -> None:
+    written_block(sim, 0, DEFAULT_STREAM)
+    assert cudapool.stats().held_bytes > 0
+    library().bridge_torch_empty_cache()
+    assert cudapool.stats().held_bytes == 0
+
+    total = ctypes.c_size_t()
+    sim.call("cuDeviceTotalMem_v2", ctypes.byref(total), 0)
+    library().bridge_torch_set_memory_fraction(ctypes.c_double(0.25), 0)
+    assert cudapool.set_limit(None) == total.value // 4
+
+
+@pytest.mark.usefixtures("sim")
+def test_pytorch_gets_an_exception_and_never_null(tmp_path: Path) -> None:
+    program, libraries = tmp_path / "caller", cudapool.LIBRARY_DIR
+    link = f"-L{libraries}", "-lcudapool_bridge", f"-Wl,-rpath,{libraries}"
+    subprocess.run(["c++", Path(__file__).with_name("pytorch_caller.cpp"), "-o", program, *link], check=True)
+    plain, typed, destroyed, other = subprocess.check_output([program], text=True).split("\n--\n")[:4]
+    assert plain.startswith("runtime_error: CUDA out of memory. cudapool: ")
+    assert typed.startswith("OutOfMemoryError: CUDA out of memory. cudapool: ")
+    assert destroyed == "destroyed 1"
+    assert other.startswith("runtime_error: cudapool: ")
