@@ -118,7 +118,7 @@ def take_turns(contender: str) -> str:
 
         cudapool.use_in_cupy()
     size = int(SHARE * torch.cuda.mem_get_info()[1])
-    makers = {
+    makers: dict[str, Callable[[int], Any]] = {
         "PyTorch": lambda turn: torch.full((size,), turn, dtype=torch.uint8, device="cuda"),
         "CuPy": lambda turn: cupy.full(size, turn, dtype=cupy.uint8),
     }

@@ -1,4 +1,4 @@
-"""One pool of GPU memory for PyTorch, CuPy and your own C++. Importing this imports no framework and loads no driver."""
+"""One pool of GPU memory for PyTorch, CuPy and your own C++. Importing this loads no framework and no driver."""
 
 from ._control import (
     Stats,

@@ -31,4 +31,5 @@ class Block:
         library().bridge_allocate(ptr, c_size(size), device, stream.ptr)
         self.ptr = ptr.value or 0
         # Unlike __del__, this holds the stream from outside, so collecting a cycle cannot destroy the stream first.
-        weakref.finalize(self, _free, self.ptr, device, stream, threading.current_thread()).atexit = False
+        finalizer = weakref.finalize(self, _free, self.ptr, device, stream, threading.current_thread())
+        finalizer.atexit = False  # type: ignore[misc]

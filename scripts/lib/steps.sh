@@ -17,7 +17,7 @@ run_step() {
 # finish LOGS repeats the counts, failures and skips from that folder's logs, and exits.
 finish() {
     printf '\n==== summary\n'
-    grep -hsE '% tests passed|\((Skipped|Failed|Timeout|Not Run|SEGFAULT|Subprocess aborted)\)|^(FAILED|ERROR|SKIPPED)\b|^[0-9]+ (passed|failed|skipped)' \
+    grep -hsE '% tests passed|\((Skipped|Failed|Timeout|Not Run|SEGFAULT|Subprocess aborted)\)|^(FAILED|ERROR|SKIPPED)\b|^test .* \.\.\. (ignored|FAILED)|^[0-9]+ (passed|failed|skipped)' \
         "$1"/*.log | cut -c 1-200 || true
     printf '%s\n' "${summary[@]}"
     exit $failed
