@@ -1,7 +1,7 @@
 // The timeline and the size distribution.
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const CHART_FONT = "12px system-ui, sans-serif";
+const CHART_FONT = "12px Inter, system-ui, sans-serif";
 const BYTE_STEPS = Array.from({ length: 65 }, (_, power) => 2 ** power);
 const WHOLE_STEPS = Array.from({ length: 48 }, (_, step) => [1, 2, 5][step % 3] * 10 ** Math.floor(step / 3));
 
@@ -11,6 +11,7 @@ function axis(format, more = {}) {
     stroke: () => colour("quiet"),
     grid: { stroke: () => colour("rule"), width: 1 },
     ticks: { show: false },
+    gap: 8,
     values: (_, ticks) => ticks.map(format),
     ...more,
   };
@@ -66,7 +67,12 @@ function drawMarks(plot, memory, along) {
     ctx.font = `600 ${CHART_FONT.replace("12", 12 * pixel)}`;
     ctx.textAlign = onRight ? "right" : "left";
     ctx.textBaseline = "bottom";
-    ctx.fillText(`peak ${bytes(memory.peak.live)}`, x + (onRight ? -8 : 8) * pixel, y - 6 * pixel);
+    const label = [`peak ${bytes(memory.peak.live)}`, x + (onRight ? -8 : 8) * pixel, y - 6 * pixel];
+    // An outline in the card's colour keeps the label clear of the lines behind it.
+    ctx.setLineDash([]);
+    Object.assign(ctx, { strokeStyle: colour("card"), lineWidth: 4 * pixel, lineJoin: "round" });
+    ctx.strokeText(...label);
+    ctx.fillText(...label);
   }
   ctx.restore();
 }

@@ -37,12 +37,13 @@ function timelineSection(memory) {
   const axes = switcher(["Time", "Events"], timed ? 0 : 1, show);
   const legend = element(
     "div.legend",
-    element("span.key.live", "Live: what the program holds"),
+    element("span.key.live", "Live: what the program has allocated"),
     memory.peak_held != null && element("span.key.held", "Held: what the pool has from the driver"),
     memory.failure_count > 0 && element("span.key.failure", "Failure"),
   );
   const thinning = memory.timeline.events_per_bucket;
-  const note = `Drag to zoom. ${thinning > 1 ? `The extremes of every ${count(thinning)} events are drawn.` : ""}`;
+  const thinned = thinning > 1 ? ` The extremes of every ${count(thinning)} events are drawn.` : "";
+  const note = `Drag or Ctrl+scroll to zoom.${thinned}`;
   const node = section("timeline", "Timeline", note, host, legend);
   node.firstChild.append(reset, timed ? axes : "");
   return node;

@@ -40,7 +40,7 @@ function percent(part, whole) {
 function duration(micros, digits = 3) {
   const [scale, unit] = micros >= 1e6 || micros === 0 ? [1e6, "s"] : micros >= 1e3 ? [1e3, "ms"] : [1, "µs"];
   const scaled = micros / scale;
-  return `${count(Math.trunc(scaled)).length > digits ? count(Math.round(scaled)) : Number(scaled.toPrecision(digits))} ${unit}`;
+  return `${scaled >= 10 ** digits ? count(Math.round(scaled)) : Number(scaled.toPrecision(digits))} ${unit}`;
 }
 
 const sizeRange = (sizeClass) =>
