@@ -14,9 +14,43 @@ target_compile_options(cudapool_test_flags INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0,-Wall,-Wextra,-Werror>")
 target_link_libraries(cudapool_test_flags INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(cudapool_test_support STATIC support/check.cpp support/driver.cpp support/main.cpp)
-target_include_directories(cudapool_test_support PUBLIC .)
+add_library(cudapool_test_support STATIC
+  support/check.cpp support/driver.cpp support/heap.cpp support/main.cpp support/process.cpp support/work.cpp)
+target_include_directories(cudapool_test_support PUBLIC . ../crates/sim/include)
 target_link_libraries(cudapool_test_support PUBLIC cudapool::cudapool cudapool_test_flags)
+
+function(cudapool_case_program target)
+  cudapool_test_program(${target} ${ARGN})
+  cudapool_add_cases(${target})
+endfunction()
+
+cudapool_case_program(test_hazards
+  hazards/bad_input.cpp hazards/devices.cpp hazards/graphs.cpp hazards/life_cycle.cpp hazards/locks.cpp
+  hazards/no_gpu.cpp hazards/running_out.cpp hazards/streams.cpp hazards/waiting.cpp)
+cudapool_case_program(test_static_lifetime hazards/static_lifetime.cpp)
+cudapool_case_program(test_pool
+  pool/arrays.cpp pool/footprint.cpp pool/kinds.cpp pool/labels.cpp pool/limits.cpp pool/ownership.cpp
+  pool/pages.cpp pool/statistics.cpp)
+cudapool_case_program(test_fast_path pool/fast_path.cpp)
+cudapool_case_program(test_per_thread header/per_thread.cpp)
+
+cudapool_test_program(test_c99 header/c99.c NO_SUPPORT)
+target_compile_options(test_c99 PRIVATE -pedantic-errors)
+target_compile_definitions(test_c99 PRIVATE PROJECT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(test_c99 PRIVATE cudapool::cudapool)
+cudapool_add_test(c99 ON sim gpu COMMAND test_c99)
+
+if(CUDAPOOL_CUDA_INCLUDE_DIR)
+  set(compile -fsyntax-only -Wall -Wextra -Werror -pedantic -I${PROJECT_SOURCE_DIR}/include
+    -isystem ${CUDAPOOL_CUDA_INCLUDE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/header/with_cuda.c)
+  foreach(variant CUDA_FIRST CUDAPOOL_FIRST CUDA_API_PER_THREAD_DEFAULT_STREAM)
+    string(TOLOWER header_with_cuda.${variant} name)
+    cudapool_add_test(${name}.c99 ON host COMMAND ${CMAKE_C_COMPILER} -std=c99 -D${variant} ${compile})
+    cudapool_add_test(${name}.cpp ON host COMMAND ${CMAKE_CXX_COMPILER} -xc++ -D${variant} ${compile})
+  endforeach()
+else()
+  cudapool_skip_test(header_with_cuda host "CUDA's headers were not found")
+endif()
 
 foreach(part preload cpp)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)

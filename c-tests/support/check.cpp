@@ -30,13 +30,14 @@ void skip(const char *why) {
 }
 
 void fail(const char *file, int line, const char *format, ...) {
-  fflush(stdout);
-  fprintf(stderr, "%s:%d: failed: ", file, line);
+  // To standard output, since a test may have redirected standard error.
+  printf("%s:%d: failed: ", file, line);
   va_list values;
   va_start(values, format);
-  vfprintf(stderr, format, values);
+  vprintf(format, values);
   va_end(values);
-  fprintf(stderr, "\nthis thread's last pool error: %s\n", pool_last_error());
+  printf("\nthis thread's last pool error: %s\n", pool_last_error());
+  fflush(stdout);
   // Not exit(): the driver's teardown would wait for streams that the test has gated.
   _exit(1);
 }

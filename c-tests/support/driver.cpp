@@ -1,6 +1,7 @@
 #include "driver.hpp"
 
 #include <dlfcn.h>
+#include <stdlib.h>
 
 #include "check.hpp"
 
@@ -31,5 +32,7 @@ Context open(int device) {
   OK(CtxSetCurrent(context));
   return context;
 }
+
+void want_two_devices() { setenv("CUDAPOOL_SIM_DEVICES", "2", 1); }
 
 }  // namespace cu

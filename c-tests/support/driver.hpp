@@ -38,6 +38,8 @@ void *require(const char *symbol);
 bool simulated();
 // Makes the device's primary context current; skips the test if there is no such device.
 Context open(int device = 0);
+// Sets the simulated driver up with two devices. Call it before anything else.
+void want_two_devices();
 
 template <class Signature>
 struct Call;
@@ -95,6 +97,7 @@ DRIVER_CALL(PointerGetAttribute, "", void *, int, void *);
 DRIVER_CALL(MemsetD8Async, "", void *, unsigned char, size_t, Stream);
 DRIVER_CALL(MemcpyAsync, "", void *, const void *, size_t, Stream);
 DRIVER_CALL(MemcpyDtoHAsync, "_v2", void *, const void *, size_t, Stream);
+DRIVER_CALL(ArrayGetDescriptor, "_v2", void *, Array);
 DRIVER_CALL(IpcGetMemHandle, "", IpcHandle *, void *);
 DRIVER_CALL(IpcOpenMemHandle, "_v2", void **, IpcHandle, unsigned);
 DRIVER_CALL(IpcCloseMemHandle, "", void *);

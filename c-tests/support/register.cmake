@@ -10,6 +10,9 @@
 #   simulated driver first on the loader's path. Exit status 77 means skipped. SERIAL is for a test
 #   that fills the card: on a GPU it runs alone.
 #
+# cudapool_skip_test(<name> <place> <why>)
+#   Stands for tests that cannot be built here, so that they are reported as skipped.
+#
 # cudapool_add_cases(<target>)
 #   One test for each line `CASE(name, "tags")` in the target's sources. The tags:
 #     sim, gpu, host  where it runs
@@ -17,6 +20,7 @@
 #     frees           again with FREE=fence and FREE=driver
 #     preload         again under the preload, with CUDAPOOL_TEST_PRELOAD=1
 #     serial          as SERIAL above
+#     child           no test of its own: another case runs it
 
 function(cudapool_test_program target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "NO_SUPPORT" "" "")
@@ -49,6 +53,10 @@ function(cudapool_add_test name)
       set_tests_properties(${test} PROPERTIES RUN_SERIAL TRUE)
     endif()
   endforeach()
+endfunction()
+
+function(cudapool_skip_test name place why)
+  cudapool_add_test(${name} ON ${place} COMMAND sh -c "echo \"$0\" && exit 77" "${why}")
 endfunction()
 
 function(cudapool_add_cases target)

@@ -1,0 +1,163 @@
+// Graph capture: the pool keeps captures alive, and a graph's blocks for as long as the graph.
+#include <thread>
+#include <vector>
+
+#include "support/all.hpp"
+#include "support/graph.hpp"
+#include "support/process.hpp"
+
+static bool pool_empties_soon() {
+  return eventually([] {
+    OK(pool_clear());
+    return device_stats().held_bytes == 0;
+  });
+}
+
+CASE(free_on_a_capturing_stream, "sim gpu backings") {
+  cu::open();
+  on_each_path([](cu::Stream capturing, size_t size) {
+    const cu::Stream other = new_stream();
+    void *block = take_on(capturing, size);
+    OK(cu::StreamBeginCapture(capturing, cu::capture_global));
+    fill(block, 1, size, capturing);
+    give_on(capturing, block);
+    void *fresh = take_on(other, size), *grown = take_on(other, 100 * MiB);
+    give_on(other, grown);
+    const cu::GraphExec graph = finish_capture(capturing);
+
+    fill(fresh, 2, size, other);
+    OK(cu::GraphLaunch(graph, capturing));
+    synchronize();
+    CHECK(holds(fresh, 2, size));
+    give(fresh);
+    OK(cu::GraphExecDestroy(graph));
+    CHECK(pool_empties_soon());
+  });
+}
+
+CASE(graph_keeps_its_scratch_blocks, "sim gpu backings") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 128 * MiB);
+  on_each_path([](cu::Stream stream, size_t size) {
+    void *result = take(size);
+    give_on(stream, take_on(stream, size));
+    OK(cu::StreamBeginCapture(stream, cu::capture_global));
+    for (int value : {6, 7}) {
+      void *scratch = take_on(stream, size);
+      fill(scratch, value, size, stream);
+      OK(cu::MemcpyAsync(result, scratch, size, stream));
+      give_on(stream, scratch);
+    }
+    const cu::GraphExec graph = finish_capture(stream);
+
+    OK(pool_trim(0, 0));
+    std::vector<void *> canaries, ballast;
+    for (int i = 0; i < 3; i++) {
+      canaries.push_back(take_on(stream, size));
+      fill(canaries.back(), 9, size, stream);
+    }
+    for (void *block; pool_malloc_async(&block, 4 * MiB, stream) == POOL_SUCCESS;) ballast.push_back(block);
+    for (int launch = 0; launch < 2; launch++) OK(cu::GraphLaunch(graph, stream));
+    CHECK(holds(result, 7, size, stream));
+    for (void *canary : canaries) {
+      CHECK(holds(canary, 9, size, stream));
+      give(canary);
+    }
+
+    for (void *block : ballast) give(block);
+    give(result);
+    OK(cu::GraphExecDestroy(graph));
+    CHECK(pool_empties_soon());
+  });
+}
+
+CASE(graph_keeps_a_block_freed_after_its_capture, "sim gpu backings") {
+  cu::open();
+  on_each_path([](cu::Stream stream, size_t size) {
+    OK(cu::StreamBeginCapture(stream, cu::capture_global));
+    void *block = take_on(stream, size);
+    fill(block, 1, size, stream);
+    const cu::GraphExec graph = finish_capture(stream);
+    give_on(stream, block);
+
+    void *canary = take_on(stream, size);
+    fill(canary, 9, size, stream);
+    OK(cu::GraphLaunch(graph, stream));
+    CHECK(holds(canary, 9, size, stream));
+    give(canary);
+    OK(cu::GraphExecDestroy(graph));
+    CHECK(pool_empties_soon());
+  });
+}
+
+// The graph may be launched on any stream, so what it takes in a capture must have no work pending.
+CASE(capture_takes_no_block_with_pending_work, "sim gpu backings") {
+  cu::open();
+  on_each_path([](cu::Stream stream, size_t size) {
+    const cu::Stream launcher = new_stream();
+    void *earlier = take_on(stream, size);
+    slow_fill(earlier, 1, size, stream);
+    give_on(stream, earlier);
+    OK(cu::StreamBeginCapture(stream, cu::capture_global));
+    void *block = take_on(stream, size);
+    fill(block, 2, size, stream);
+    const cu::GraphExec graph = finish_capture(stream);
+    OK(cu::GraphLaunch(graph, launcher));
+    synchronize();
+    CHECK(holds(block, 2, size));
+    give(block);
+    OK(cu::GraphExecDestroy(graph));
+  });
+}
+
+// Returns the status with which the capture ends.
+static int capture_while_another_thread_frees() {
+  cu::Context context;
+  OK(cu::CtxGetCurrent(&context));
+  const cu::Stream capturing = new_stream(), busy = new_stream();
+  void *target = take(KiB), *block = take(KiB);
+  slow_fill(block, 1, KiB, busy);
+  OK(cu::StreamBeginCapture(capturing, cu::capture_thread_local));
+  fill(target, 1, KiB, capturing);
+  std::thread([=] {
+    OK(cu::CtxSetCurrent(context));
+    give(block);
+    OK(cu::StreamQuery(busy));
+  }).join();
+  cu::Graph graph;
+  return cu::StreamEndCapture(capturing, &graph);
+}
+
+CASE(capture_survives_a_driver_mode_free, "sim gpu") {
+  OK(pool_set_option("FREE", "driver"));
+  cu::open();
+  OK(capture_while_another_thread_frees());
+}
+
+CASE(announced_capture_survives_a_free, "sim gpu frees preload") {
+  cu::open();
+  if (!preloaded()) OK(pool_capture_begin());
+  OK(capture_while_another_thread_frees());
+  if (!preloaded()) OK(pool_capture_end());
+}
+
+CASE(unannounced_capture_is_lost_only_once, "sim gpu frees") {
+  cu::open();
+  const std::string said = stderr_of([] {
+    capture_while_another_thread_frees();
+    OK(capture_while_another_thread_frees());
+  });
+  const char *mode = getenv("CUDAPOOL_FREE");
+  if (!mode || strcmp(mode, "driver") != 0) CHECK_CONTAINS(said.c_str(), "CUDAPOOL_FREE=driver");
+}
+
+CASE(free_fails_in_a_capture_as_the_driver_does, "sim gpu frees preload") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *block = take(KiB);
+  OK(cu::StreamBeginCapture(stream, cu::capture_global));
+  CHECK_EQ(try_give(block), cu::capture_unsupported);
+  cu::Graph graph;
+  CHECK_EQ(cu::StreamEndCapture(stream, &graph), cu::capture_invalidated);
+  give(block);
+}

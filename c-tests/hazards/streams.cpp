@@ -1,0 +1,221 @@
+// A block is never handed out while earlier work may still touch it, and no allocation waits needlessly.
+#include <thread>
+#include <vector>
+
+#include "support/all.hpp"
+
+// Fills a new block on a stream of its own. Earlier work that was not ordered before it would overwrite it.
+static void check_new_block_survives(void *block, size_t size, cu::Stream stream) {
+  fill(block, 2, size, stream);
+  synchronize();
+  CHECK(holds(block, 2, size));
+  give(block);
+}
+
+CASE(free_waits_for_slow_work, "sim gpu backings frees preload") {
+  cu::open();
+  on_each_path([](cu::Stream busy, size_t size) {
+    void *block = take(size);
+    slow_fill(block, 1, size, busy);
+    give(block);
+    CHECK_EQ(take(size), block);
+    check_new_block_survives(block, size, new_stream());
+  });
+}
+
+CASE(free_covers_a_destroyed_stream, "sim gpu frees") {
+  cu::open();
+  on_each_path([](cu::Stream busy, size_t size) {
+    void *block = take(size);
+    slow_fill(block, 1, size, busy);
+    OK(cu::StreamDestroy(busy));
+    give(block);
+    check_new_block_survives(take(size), size, new_stream());
+  });
+}
+
+CASE(threads_see_no_foreign_stamp, "sim gpu backings frees preload") {
+  const cu::Context context = cu::open();
+  std::vector<std::thread> threads;
+  for (int stamp = 1; stamp <= 6; stamp++) {
+    threads.emplace_back([=] {
+      OK(cu::CtxSetCurrent(context));
+      const cu::Stream stream = new_stream();
+      for (unsigned round = 0; round < 320; round++) {
+        const size_t size = round % 40 == 7 ? MiB + stamp * KiB : 300 + round * stamp % 5 * 3000;
+        const bool ordered = round % 16 != 0;
+        void *block = ordered ? take_on(stream, size) : take(size);
+        fill(block, stamp, size, stream);
+        CHECK(holds(block, stamp, size, stream));
+        fill(block, 0xee, size, stream);
+        ordered ? give_on(stream, block) : give(block);
+      }
+    });
+  }
+  for (auto &thread : threads) thread.join();
+  check_pool_empties();
+}
+
+CASE(trim_right_after_a_pending_free, "sim gpu backings preload") {
+  cu::open();
+  on_each_path([](cu::Stream busy, size_t size) {
+    void *block = take_on(busy, size);
+    slow_fill(block, 1, size, busy);
+    give_on(busy, block);
+    OK(pool_trim(0, 0));
+    CHECK_EQ(device_stats().held_bytes, 0);
+  });
+}
+
+CASE(recycled_stream_handle_is_a_new_stream, "sim gpu backings preload") {
+  cu::open();
+  on_each_path([](cu::Stream busy, size_t size) {
+    void *block = take_on(busy, size);
+    slow_fill(block, 1, size, busy);
+    give_on(busy, block);
+    OK(cu::StreamDestroy(busy));
+    cu::Stream recycled = new_stream();
+    for (int tries = 0; recycled != busy && tries < 32; tries++) recycled = new_stream();
+    if (cu::simulated()) CHECK_EQ(recycled, busy);
+    check_new_block_survives(take_on(recycled, size), size, recycled);
+  });
+}
+
+CASE(per_thread_streams_are_distinct, "sim gpu backings preload") {
+  static const cu::Context context = cu::open();
+  for (bool aged : {false, true}) {
+    for (size_t size : {4 * KiB, 4 * MiB}) {
+      std::thread([=] {
+        OK(cu::CtxSetCurrent(context));
+        if (aged) age(cu::per_thread_stream);
+        void *block = take_on(cu::per_thread_stream, size);
+        slow_fill(block, 1, size, cu::per_thread_stream);
+        give_on(cu::per_thread_stream, block);
+      }).join();
+      check_new_block_survives(take_on(cu::per_thread_stream, size), size, cu::per_thread_stream);
+      OK(pool_clear());
+    }
+  }
+}
+
+CASE(allocation_never_waits_for_a_gated_stream, "sim gpu backings frees preload") {
+  cu::open();
+  on_each_path([](cu::Stream gated, size_t size) {
+    const cu::Stream other = new_stream();
+    give(take(8 * size));
+    void *block = take_on(gated, size);
+    Gate gate(gated);
+    fill(block, 1, size, gated);
+    give_on(gated, block);
+
+    // The larger ones grow the pool past its slack, where it would like to give idle memory back.
+    void *blocks[] = {take_on(other, size), take(size), take_on(other, 100 * MiB), take(200 * MiB)};
+    fill(blocks[0], 2, size, other);
+    OK(cu::StreamSynchronize(other));
+    CHECK_EQ(cu::StreamQuery(gated), cu::not_ready);
+    gate.open();
+    synchronize();
+    CHECK(holds(blocks[0], 2, size));
+    for (void *taken : blocks) give(taken);
+  });
+}
+
+CASE(same_stream_reuses_at_once, "sim gpu backings") {
+  cu::open();
+  on_each_path([](cu::Stream stream, size_t size) {
+    void *block = take_on(stream, size);
+    Gate gate(stream);
+    fill(block, 1, size, stream);
+    give_on(stream, block);
+    CHECK_EQ(take_on(stream, size), block);
+    gate.open();
+    check_new_block_survives(block, size, stream);
+  });
+}
+
+CASE(other_stream_reuses_finished_work, "sim gpu backings preload") {
+  cu::open();
+  const cu::Stream first = new_stream(), second = new_stream();
+  void *block = take_on(first, 64 * MiB);
+  slow_fill(block, 1, KiB, first);
+  give_on(first, block);
+  OK(cu::StreamSynchronize(first));
+  const uint64_t held = device_stats().held_bytes;
+  check_new_block_survives(take_on(second, 64 * MiB), KiB, second);
+  CHECK_EQ(device_stats().peak_held_bytes, held);
+}
+
+CASE(pending_work_survives_split_and_merge, "sim gpu backings preload") {
+  cu::open();
+  on_each_path([](cu::Stream busy, size_t size) {
+    const cu::Stream idle = new_stream(), third = new_stream();
+    give_on(busy, take_on(busy, 4 * size));
+    void *left = take_on(busy, 2 * size), *right = take_on(busy, 2 * size);
+    synchronize();
+    slow_fill(left, 1, 2 * size, busy);
+    give_on(busy, left);
+    give_on(idle, right);
+    OK(cu::StreamSynchronize(idle));
+
+    void *whole = take_on(idle, 4 * size), *part = take_on(third, size);
+    fill(whole, 2, 4 * size, idle);
+    check_new_block_survives(part, size, third);
+    CHECK(holds(whole, 2, 4 * size));
+    give(whole);
+  });
+}
+
+CASE(free_on_another_thread_keeps_order, "sim gpu backings preload") {
+  static const cu::Context context = cu::open();
+  on_each_path([](cu::Stream busy, size_t size) {
+    const cu::Stream own = new_stream();
+    void *block = take_on(own, size);
+    std::thread([=] {
+      OK(cu::CtxSetCurrent(context));
+      slow_fill(block, 1, size, busy);
+      give_on(busy, block);
+    }).join();
+    check_new_block_survives(take_on(own, size), size, own);
+  });
+}
+
+CASE(recorded_stream_parks_the_block, "sim gpu backings") {
+  cu::open();
+  on_each_path([](cu::Stream other, size_t size) {
+    const cu::Stream own = new_stream();
+    void *block = take_on(own, size);
+    OK(pool_record_stream(block, other));
+    // Work queued after the mark and before the free counts too.
+    slow_fill(block, 1, size, other);
+    give_on(own, block);
+    check_new_block_survives(take_on(own, size), size, own);
+  });
+  check_pool_empties();
+}
+
+CASE(recorded_stream_may_be_destroyed, "sim gpu") {
+  cu::open();
+  on_each_path([](cu::Stream other, size_t size) {
+    const cu::Stream own = new_stream();
+    void *block = take_on(own, size);
+    OK(pool_record_stream(block, other));
+    slow_fill(block, 1, size, other);
+    OK(cu::StreamDestroy(other));
+    give_on(own, block);
+    check_new_block_survives(take_on(own, size), size, own);
+  });
+  check_pool_empties();
+}
+
+CASE(moved_block_follows_its_old_stream, "sim gpu") {
+  cu::open();
+  on_each_path([](cu::Stream from, size_t size) {
+    const cu::Stream to = new_stream();
+    void *block = take_on(from, size);
+    slow_fill(block, 1, size, from);
+    OK(pool_move_to_stream(block, from, to));
+    CHECK(holds(block, 1, size, to));
+    give_on(to, block);
+    check_new_block_survives(take_on(to, size), size, to);
+  });
+}

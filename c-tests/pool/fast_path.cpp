@@ -1,0 +1,72 @@
+// What a warm hit must not do. A program of its own, since it replaces malloc to count calls.
+#include "support/all.hpp"
+
+static thread_local uint64_t host_allocations;
+
+extern "C" {
+void *__libc_malloc(size_t);
+void *__libc_calloc(size_t, size_t);
+void *__libc_realloc(void *, size_t);
+void *__libc_memalign(size_t, size_t);
+
+void *malloc(size_t size) noexcept { return host_allocations++, __libc_malloc(size); }
+void *calloc(size_t count, size_t size) noexcept { return host_allocations++, __libc_calloc(count, size); }
+void *realloc(void *old, size_t size) noexcept { return host_allocations++, __libc_realloc(old, size); }
+int posix_memalign(void **out, size_t alignment, size_t size) noexcept {
+  host_allocations++;
+  *out = __libc_memalign(alignment, size);
+  return *out ? 0 : 12;
+}
+}
+
+static void run_pairs(cu::Stream stream) {
+  for (int round = 0; round < 200; round++) {
+    void *blocks[] = {take_on(stream, 100), take_on(stream, 40 * KiB), take_on(stream, MiB), take_on(stream, 5 * MiB),
+                      take_on(stream, 70 * MiB)};
+    for (void *block : blocks) give_on(stream, block);
+  }
+}
+
+static cu::Stream warm_stream() {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  host_allocations = 0;
+  run_pairs(stream);
+  // The count does see the library: its first calls allocate.
+  CHECK_GE(host_allocations, 1);
+  run_pairs(stream);
+  return stream;
+}
+
+CASE(warm_hit_makes_no_host_allocation, "sim gpu backings") {
+  const cu::Stream stream = warm_stream();
+  host_allocations = 0;
+  run_pairs(stream);
+  CHECK_EQ(host_allocations, 0);
+}
+
+CASE(warm_hit_only_identifies_its_stream, "sim backings") {
+  const cu::Stream stream = warm_stream();
+  const auto other_calls = [] {
+    uint64_t calls = sim::calls(nullptr);
+    for (const char *cheap : {"cuStreamIsCapturing", "cuStreamGetId", "cuCtxGetCurrent", "cuCtxGetId"})
+      calls -= sim::calls(cheap);
+    return calls;
+  };
+  const uint64_t events = sim::calls("cuEventRecord"), others = other_calls();
+  run_pairs(stream);
+  CHECK_EQ(sim::calls("cuEventRecord"), events);
+  CHECK_EQ(other_calls(), others);
+}
+
+CASE(events_are_pooled, "sim") {
+  cu::open();
+  for (int round = 0; round < 300; round++) {
+    const cu::Stream stream = new_stream();
+    for (size_t size : {KiB, 4 * MiB}) give_on(stream, take_on(stream, size));
+    OK(cu::StreamSynchronize(stream));
+    OK(cu::StreamDestroy(stream));
+  }
+  CHECK_LE(sim::calls("cuEventCreate"), 100);
+  CHECK_LE(device_stats().held_bytes, 64 * MiB);
+}

@@ -1,0 +1,106 @@
+// Patterns that make pools bloat or thrash. Placement is the same on any driver, so one of them is enough.
+#include <vector>
+
+#include "support/all.hpp"
+
+static bool on_pages() {
+  const char *backing = getenv("CUDAPOOL_BACKING");
+  return !backing || strcmp(backing, "segments") != 0;
+}
+
+static void check_held_over_live(int pages_percent, int segments_percent) {
+  const pool_stats_t end = device_stats();
+  CHECK_LE(end.peak_held_bytes * 100 / end.peak_active_bytes, on_pages() ? pages_percent : segments_percent);
+}
+
+// Segments go back only while the device is idle, as it is between the steps of a real program.
+static void give_when_idle(cu::Stream stream, void *block) {
+  give_on(stream, block);
+  synchronize();
+}
+
+CASE(ever_growing_buffer, "sim backings") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *buffer = nullptr;
+  for (size_t size = 8 * MiB; size < 2 * GiB; size += size / 16) {
+    void *larger = take_on(stream, size);
+    give_when_idle(stream, buffer);
+    buffer = larger;
+  }
+  check_held_over_live(105, 135);
+}
+
+CASE(ever_growing_buffer_with_plain_calls, "sim preload") {
+  cu::open();
+  void *buffer = nullptr;
+  for (size_t size = 8 * MiB; size < 2 * GiB; size += size / 16) {
+    void *larger = take(size);
+    give(buffer);
+    buffer = larger;
+  }
+  check_held_over_live(110, 110);
+}
+
+CASE(every_other_block_freed_then_one_large, "sim backings") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *blocks[32];
+  for (void *&block : blocks) block = take_on(stream, 128 * MiB);
+  for (int i = 0; i < 32; i += 2) give_when_idle(stream, blocks[i]);
+  take_on(stream, 2 * GiB);
+  check_held_over_live(105, 110);
+}
+
+CASE(producer_and_consumer_streams, "sim backings") {
+  cu::open();
+  const cu::Stream producer = new_stream(), consumer = new_stream();
+  for (int round = 0; round < 2000; round++) {
+    const size_t size = round % 2 ? 8 * MiB : 256 * KiB;
+    void *block = take_on(producer, size);
+    OK(sim::launch(producer, uintptr_t(block), size, CUDAPOOL_SIM_WRITE));
+    OK(pool_move_to_stream(block, producer, consumer));
+    OK(sim::launch(consumer, uintptr_t(block), size, CUDAPOOL_SIM_READ));
+    give_on(consumer, block);
+    if (round % 8 == 7) OK(cu::StreamSynchronize(consumer));
+  }
+  // Up to 33 MiB are in flight, of the 8 GiB that pass through.
+  CHECK_LE(device_stats().peak_held_bytes, 128 * MiB);
+}
+
+CASE(long_lived_small_blocks_between_huge_ones, "sim backings") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  for (size_t round = 0; round < 40; round++) {
+    void *huge = take_on(stream, GiB + round * 32 * MiB);
+    give_when_idle(stream, huge);
+    take_on(stream, round % 2 ? 4 * KiB : 2 * MiB);
+  }
+  check_held_over_live(105, 110);
+  OK(pool_trim(0, 0));
+  CHECK_LE(device_stats().held_bytes, 128 * MiB);
+}
+
+CASE(steady_loop_stops_calling_the_driver, "sim backings") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  auto step = [=] {
+    std::vector<void *> saved;
+    for (size_t layer = 1; layer <= 12; layer++) {
+      void *scratch = take_on(stream, (layer * 53 % 200 + 9) * MiB);
+      saved.push_back(take_on(stream, (layer * 29 % 90 + 3) * MiB + 512));
+      give_on(stream, scratch);
+    }
+    for (; !saved.empty(); saved.pop_back()) {
+      void *gradient = take_on(stream, saved.size() * 21 * MiB);
+      give_on(stream, saved.back());
+      give_on(stream, gradient);
+    }
+    synchronize();
+  };
+  for (int warm_up = 0; warm_up < 20; warm_up++) step();
+  const pool_stats_t warm = device_stats();
+  for (int round = 0; round < 20; round++) step();
+  CHECK_EQ(device_stats().driver_allocations, warm.driver_allocations);
+  CHECK_EQ(device_stats().page_moves, warm.page_moves);
+}

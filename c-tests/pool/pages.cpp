@@ -1,0 +1,130 @@
+// The pages backing.
+#include <vector>
+
+#include "support/all.hpp"
+
+CASE(each_call_gets_its_own_backing, "sim gpu") {
+  cu::open();
+  CHECK_NE(query(take(MiB)).segment, nullptr);
+  CHECK_EQ(query(take_on(nullptr, MiB)).segment, nullptr);
+}
+
+CASE(backing_can_be_forced, "sim") {
+  cu::open();
+  OK(pool_set_option("BACKING", "pages"));
+  CHECK_EQ(query(take(MiB)).segment, nullptr);
+  OK(pool_set_option("BACKING", "segments"));
+  CHECK_NE(query(take_on(nullptr, MiB)).segment, nullptr);
+}
+
+CASE(tiny_program_stays_tiny, "sim gpu backings") {
+  cu::open();
+  take_on(nullptr, 100);
+  CHECK_LE(device_stats().held_bytes, 4 * MiB);
+  take(100);
+  CHECK_LE(device_stats().held_bytes, 8 * MiB);
+}
+
+CASE(segments_serve_where_the_device_cannot_map, "sim") {
+  setenv("CUDAPOOL_SIM_VMM", "0", 1);
+  cu::open();
+  void *block = take_on(nullptr, 4 * MiB);
+  CHECK_NE(query(block).segment, nullptr);
+  check_usable(block, 4 * MiB);
+  CHECK_EQ(sim::live().handles, 0);
+}
+
+// Leaves four 64 MiB holes between live blocks, each with a write pending on the stream.
+static std::vector<void *> riddle_with_holes(cu::Stream busy) {
+  std::vector<void *> holes, kept;
+  for (int i = 0; i < 4; i++) {
+    holes.push_back(take_on(busy, 64 * MiB));
+    kept.push_back(take_on(busy, 64 * MiB));
+    fill(kept.back(), 3, KiB, busy);
+  }
+  delay(busy);
+  for (void *hole : holes) {
+    for (size_t offset = 0; offset < 64 * MiB; offset += 2 * MiB) fill(static_cast<char *>(hole) + offset, 1, KiB, busy);
+    give_on(busy, hole);
+  }
+  return kept;
+}
+
+CASE(idle_pages_move_with_their_pending_work, "sim gpu") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 540 * MiB);
+  for (bool aged : {false, true}) {
+    for (bool same_stream : {true, false}) {
+      const cu::Stream busy = new_stream(), taker = same_stream ? busy : new_stream();
+      if (aged) age(busy);
+      const std::vector<void *> kept = riddle_with_holes(busy);
+      char *large = static_cast<char *>(take_on(taker, 192 * MiB));
+      for (size_t offset = 0; offset < 192 * MiB; offset += 2 * MiB) fill(large + offset, 2, KiB, taker);
+      synchronize();
+      for (size_t offset = 0; offset < 192 * MiB; offset += 2 * MiB) CHECK(holds(large + offset, 2, KiB));
+      for (void *block : kept) {
+        CHECK(holds(block, 3, KiB));
+        give(block);
+      }
+      give(large);
+      check_pool_empties();
+    }
+  }
+  CHECK_LE(device_stats().peak_held_bytes, 540 * MiB);
+}
+
+CASE(move_does_not_wait, "sim gpu") {
+  cu::open();
+  const cu::Stream gated = new_stream();
+  Gate gate(gated);
+  riddle_with_holes(gated);
+  void *large = take_on(gated, 192 * MiB);
+  CHECK_GE(device_stats().page_moves, 1);
+  CHECK_LE(device_stats().peak_held_bytes, 560 * MiB);
+  gate.open();
+  check_usable(large, 192 * MiB, gated);
+}
+
+CASE(live_pages_survive_a_reset, "sim gpu") {
+  cu::open();
+  void *blocks[] = {take_on(nullptr, KiB), take_on(nullptr, 20 * MiB)};
+  for (void *block : blocks) fill(block, 8, KiB);
+  give_on(nullptr, take_on(nullptr, 64 * MiB));
+  synchronize();
+  OK(cu::DevicePrimaryCtxReset(0));
+  cu::open();
+  void *fresh = take_on(nullptr, KiB);
+  fill(fresh, 9, KiB);
+  for (void *block : blocks) {
+    CHECK(holds(block, 8, KiB));
+    give_on(nullptr, block);
+  }
+  give(fresh);
+  check_pool_empties();
+  if (cu::simulated()) CHECK_EQ(sim::live().handles, 0);
+}
+
+// Each round pins the end of the last large block, so that a pool that only ever moved on would run out of addresses.
+CASE(address_space_is_reclaimed, "sim") {
+  setenv("CUDAPOOL_SIM_MEMORY", "1G", 1);
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *pin = nullptr;
+  uint64_t early_reserved = 0;
+  for (int round = 0; round < 1500; round++) {
+    const size_t size = (300 + round * 37 % 400) * MiB;
+    void *large = take_on(stream, size), *next_pin = take_on(stream, 17 * MiB);
+    OK(sim::launch(stream, uintptr_t(large), size, CUDAPOOL_SIM_WRITE));
+    give_on(stream, pin);
+    give_on(stream, large);
+    pin = next_pin;
+    if (round % 8 == 0) OK(cu::StreamSynchronize(stream));
+    if (round == 100) early_reserved = sim::live().reserved_bytes;
+  }
+  CHECK_GE(device_stats().page_moves, 100);
+  CHECK_LE(sim::live().reserved_bytes, early_reserved);
+  CHECK_LE(sim::live().mappings, 8 * sim::live().handles);
+  give(pin);
+  check_pool_empties();
+  CHECK_EQ(sim::live().mappings, 0);
+}
