@@ -33,6 +33,15 @@ cudapool_case_program(test_pool
   pool/pages.cpp pool/statistics.cpp)
 cudapool_case_program(test_fast_path pool/fast_path.cpp)
 cudapool_case_program(test_per_thread header/per_thread.cpp)
+cudapool_case_program(test_stress stress/fault_sweep.cpp stress/random.cpp)
+
+if(CMAKE_CUDA_COMPILER)
+  cudapool_case_program(test_kernels cuda/kernels.cu)
+  target_compile_options(test_kernels PRIVATE --default-stream=per-thread)
+  cudapool_case_program(test_soak cuda/soak.cu)
+else()
+  cudapool_skip_test(kernels gpu "nvcc was not found")
+endif()
 
 cudapool_test_program(test_c99 header/c99.c NO_SUPPORT)
 target_compile_options(test_c99 PRIVATE -pedantic-errors)

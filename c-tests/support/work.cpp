@@ -15,7 +15,7 @@ cu::Stream new_stream() {
 
 void synchronize() { OK(cu::CtxSynchronize()); }
 
-void sleep_ms(int milliseconds) { usleep(milliseconds * 1000); }
+void sleep_ms(int milliseconds) { usleep(milliseconds * 1000u); }
 
 void fill(void *block, int value, size_t size, cu::Stream stream) { OK(cu::MemsetD8Async(block, value, size, stream)); }
 

@@ -1,0 +1,324 @@
+// Random use of the whole C interface, against a shadow model and the simulated driver's order checker:
+// `test_stress random [OPERATIONS [SEED]]`.
+#include <thread>
+#include <vector>
+
+#include "lanes.hpp"
+#include "shadow.hpp"
+#include "support/dice.hpp"
+#include "support/graph.hpp"
+
+namespace {
+
+struct Block {
+  void *address;
+  size_t size;
+  pool_kind kind;
+  bool named, exclusive;
+  int references;
+  // Where its last use is queued. If that stream has gone, only a waiting free is right.
+  Lane *lane;
+  unsigned generation;
+
+  bool has_stream() const { return lane->generation == generation; }
+  bool on_gpu() const { return kind != POOL_KIND_SYSTEM && kind != POOL_KIND_ARRAY; }
+  size_t extent() const { return kind == POOL_KIND_ARRAY ? 1 : size; }
+};
+
+struct Graph {
+  cu::GraphExec executable;
+  int device;
+  void *scratch;
+};
+
+class Walk {
+ public:
+  Walk(uint64_t operations, uint32_t seed) : operations(operations), dice(seed) {
+    for (int device = 0; device < devices; device++) lanes.open(device);
+  }
+
+  void run() {
+    while (done < operations) {
+      choose_settings();
+      run_batch(500 + dice.below(5000), 0);
+      audit();
+      if (dice.one_in(4)) empty_pool();
+    }
+    empty_pool();
+    printf("%lu operations, %lu refused for lack of memory\n", done, refused);
+  }
+
+ private:
+  void choose_settings() {
+    OK(pool_set_option("FREE", dice.pick({"wait", "fence", "driver"})));
+    OK(pool_set_option("BACKING", dice.pick({"auto", "auto", "segments", "pages"})));
+    OK(pool_set_option("SLACK", dice.pick({"0%", "3%", "50%"})));
+    for (int device = 0; device < devices; device++) {
+      const auto set = [=](int which, size_t value) {
+        OK(pool_set_limit(POOL_KIND_DEVICE, device, which, value, nullptr));
+      };
+      set(POOL_LIMIT_HELD, dice.one_in(2) ? POOL_UNLIMITED : (32 + dice.below(600)) * MiB);
+      set(POOL_LIMIT_CACHED, dice.one_in(6) ? dice.size(28) : POOL_UNLIMITED);
+      set(POOL_LIMIT_CACHED_BLOCKS, dice.one_in(10) ? dice.below(20) : POOL_UNLIMITED);
+    }
+    most_blocks = dice.pick({4, 40, 400});
+    largest_power = dice.pick({12, 20, 24, 27});
+    // Calm batches let streams age and caches fill; waits would empty both.
+    calm = dice.pick({1, 1, 10, 100});
+  }
+
+  // Threads take turns, so a seed always gives the same calls, yet each has a cache of its own.
+  void run_batch(uint64_t count, int depth) {
+    lanes.switch_thread();
+    for (; count > 0 && done < operations; count--, done++) {
+      if (depth < 2 && dice.one_in(500)) {
+        std::thread([=] { run_batch(dice.below(300), depth + 1); }).join();
+        lanes.switch_thread();
+      }
+      step();
+      if (sim::violations() != 0) fail(__FILE__, __LINE__, "violation in operation %lu", done);
+    }
+  }
+
+  void step() {
+    if (dice.one_in(12 * calm)) return disturb();
+    if (dice.one_in(2) && blocks.size() < most_blocks) return add_block();
+    if (blocks.empty()) return;
+    std::swap(blocks[dice.below(blocks.size())], blocks.back());
+    if (dice.one_in(5)) share(blocks.back());
+    else free_last(dice.one_in(10 * calm));
+  }
+
+  Lane &any_lane(int device) { return lanes.at(device, dice.one_in(2) ? 2 : dice.below(Lanes::per_device)); }
+
+  // An explicit stream names its own device, whichever is current.
+  void prepare_call(const Lane &lane) { lanes.make_current(lane.is_default() ? lane.device : dice.below(devices)); }
+
+  // Idle memory is never the reason for a refusal, so emptying the cache cannot help.
+  template <class Call>
+  bool granted(Call call) {
+    const pool_status status = call();
+    if (status == POOL_SUCCESS) return true;
+    CHECK_EQ(status, POOL_ERROR_OUT_OF_MEMORY);
+    OK(pool_clear());
+    CHECK_EQ(call(), POOL_ERROR_OUT_OF_MEMORY);
+    refused++;
+    return false;
+  }
+
+  void add_block() {
+    Lane &lane = any_lane(dice.below(devices));
+    const pool_kind kind = dice.one_in(4) ? dice.below(POOL_KIND_ARRAY + 1) : POOL_KIND_DEVICE;
+    const bool ordered = !dice.one_in(4), plain = kind == POOL_KIND_DEVICE && !dice.one_in(4);
+    pool_request_t wanted = request(kind, dice.size(kind == POOL_KIND_DEVICE ? largest_power : 21));
+    if (ordered) wanted.flags |= POOL_STREAM_ORDERED;
+    if (!plain && kind != POOL_KIND_ARRAY) {
+      if (dice.one_in(8)) wanted.flags |= POOL_EXCLUSIVE;
+      if (dice.one_in(4) && wanted.size < 16 * KiB) wanted.flags |= POOL_ZERO;
+      if (dice.one_in(8)) wanted.alignment = size_t(1) << dice.below(22);
+      if (dice.one_in(3)) wanted.name = "named";
+    }
+    const pool_array_desc_t desc = {size_t(64) << dice.below(4), 256, format_float, 1, 0};
+    const bool scoped = !plain && dice.one_in(3);
+
+    if (ordered && kind == POOL_KIND_DEVICE) prepare_call(lane);
+    else lanes.make_current(lane.device);
+    void *address;
+    auto *array = reinterpret_cast<cu::Array *>(&address);
+    if (scoped) OK(pool_scope_push("scope"));
+    const bool got = granted([&] {
+      if (kind == POOL_KIND_ARRAY)
+        return ordered ? pool_array_malloc_async(array, &desc, lane.stream) : pool_array_malloc(array, &desc);
+      if (!plain) return pool_allocate(&address, &wanted, lane.stream);
+      return ordered ? pool_malloc_async(&address, wanted.size, lane.stream) : pool_malloc(&address, wanted.size);
+    });
+    if (scoped) OK(pool_scope_pop());
+    if (got) accept(address, wanted, lane);
+  }
+
+  void accept(void *address, const pool_request_t &wanted, Lane &lane) {
+    const pool_block_t found = query(address);
+    const bool exclusive = wanted.flags & POOL_EXCLUSIVE && !wanted.alignment;
+    const Block block = {address, found.size, wanted.kind, wanted.name != nullptr, exclusive, 1, &lane, lane.generation};
+    CHECK(found.base == address && found.kind == wanted.kind);
+    if (block.kind != POOL_KIND_ARRAY) {
+      CHECK_GE(found.size, wanted.size);
+      CHECK_EQ(uintptr_t(address) % std::max<size_t>(wanted.alignment, 512), 0);
+    }
+    if (block.kind == POOL_KIND_DEVICE) CHECK_EQ(found.device, lane.device);
+    shadow.claim(address, block.extent());
+    blocks.push_back(block);
+    if (!block.on_gpu()) return;
+
+    const bool zeros_pending = wanted.flags & POOL_ZERO && wanted.flags & POOL_STREAM_ORDERED;
+    if (block.kind != POOL_KIND_DEVICE && !zeros_pending) OK(sim::host_access(address, block.size, CUDAPOOL_SIM_WRITE));
+    lanes.access(lane, address, block.size, CUDAPOOL_SIM_WRITE);
+    if (wanted.flags & POOL_ZERO && dice.one_in(calm)) {
+      CHECK(holds(address, 0, wanted.size, lane.stream));
+      fill(address, 0xff, wanted.size, lane.stream);
+    }
+  }
+
+  void share(Block &block) {
+    if (!block.on_gpu() || !block.has_stream()) return;
+    Lane &from = *block.lane, &to = any_lane(from.device);
+    lanes.make_current(from.device);
+    switch (dice.below(4)) {
+      case 0:
+        OK(pool_move_to_stream(block.address, from.stream, to.stream));
+        block.lane = &to;
+        block.generation = to.generation;
+        return lanes.access(to, block.address, block.size, CUDAPOOL_SIM_READ);
+      case 1:
+        lanes.order(from, to);
+        OK(pool_record_stream(block.address, to.stream));
+        return lanes.access(to, block.address, block.size, CUDAPOOL_SIM_READ);
+      case 2:
+        block.references++;
+        OK(pool_retain(block.address));
+        return;
+      default:
+        CHECK_EQ(query(static_cast<char *>(block.address) + dice.below(block.size)).base, block.address);
+        INVALID(pool_free_async(static_cast<char *>(block.address) + 1, from.stream));
+        if (block.kind == POOL_KIND_MANAGED) OK(pool_prefetch(block.address, from.device, from.stream));
+        if (block.exclusive && block.kind == POOL_KIND_DEVICE && block.references == 1) detach_and_adopt(block);
+    }
+  }
+
+  void detach_and_adopt(Block &block) {
+    // The pool forgets what it knew of the block's streams.
+    synchronize();
+    OK(pool_detach(block.address));
+    block.named = block.exclusive = false;
+    OK(pool_adopt(block.address, block.size, block.kind, nullptr, nullptr));
+  }
+
+  void free_last(bool waiting) {
+    Block &block = blocks.back();
+    waiting |= !block.has_stream();
+    prepare_call(*block.lane);
+    const cu::Array array = static_cast<cu::Array>(block.address);
+    const cu::Stream stream = block.lane->stream;
+    if (block.kind == POOL_KIND_ARRAY) OK(waiting ? pool_array_free(array) : pool_array_free_async(array, stream));
+    else OK(waiting ? pool_free(block.address) : pool_free_async(block.address, stream));
+    if (--block.references > 0) return;
+    shadow.drop(block.address);
+    if (dice.one_in(50)) INVALID(pool_free(block.address));
+    blocks.pop_back();
+  }
+
+  void disturb() {
+    Lane &lane = any_lane(dice.below(devices));
+    lanes.make_current(lane.device);
+    const size_t choice = dice.below(20);
+    if (choice < 10) OK(cu::StreamSynchronize(lane.stream));
+    else if (choice < 11) synchronize();
+    else if (choice < 12) OK(pool_trim(dice.one_in(4) ? POOL_HOST : lane.device, dice.size(28) - 1));
+    else if (choice < 13) reserve();
+    else if (lane.is_default()) return;
+    else if (choice < 15) lanes.replace(lane);
+    else if (choice < 17 && graphs.size() < 4) capture(lane);
+    else if (!graphs.empty()) use_graph(dice.one_in(2));
+  }
+
+  void reserve() {
+    const pool_request_t wanted = request(POOL_KIND_DEVICE, dice.size(26), dice.below(2) * POOL_STREAM_ORDERED);
+    const pool_status status = pool_reserve(&wanted);
+    CHECK(status == POOL_SUCCESS || status == POOL_ERROR_OUT_OF_MEMORY);
+  }
+
+  void capture(Lane &lane) {
+    const size_t size = dice.size(largest_power);
+    const bool announced = dice.one_in(2);
+    if (announced) OK(pool_capture_begin());
+    OK(cu::StreamBeginCapture(lane.stream, dice.below(3)));
+    void *scratch = nullptr;
+    const pool_status status = pool_malloc_async(&scratch, size, lane.stream);
+    if (status == POOL_SUCCESS) {
+      shadow.claim(scratch, size);
+      lanes.access(lane, scratch, size, CUDAPOOL_SIM_WRITE);
+      OK(pool_free_async(scratch, lane.stream));
+    } else {
+      CHECK_EQ(status, POOL_ERROR_OUT_OF_MEMORY);
+    }
+    graphs.push_back({finish_capture(lane.stream), lane.device, status == POOL_SUCCESS ? scratch : nullptr});
+    if (announced) OK(pool_capture_end());
+  }
+
+  void use_graph(bool for_the_last_time) {
+    std::swap(graphs[dice.below(graphs.size())], graphs.back());
+    const Graph graph = graphs.back();
+    lanes.make_current(graph.device);
+    OK(cu::GraphLaunch(graph.executable, any_lane(graph.device).stream));
+    if (!for_the_last_time) return;
+    OK(cu::GraphExecDestroy(graph.executable));
+    if (graph.scratch) shadow.drop(graph.scratch);
+    graphs.pop_back();
+  }
+
+  void finish_work() {
+    while (!graphs.empty()) use_graph(true);
+    for (int device = 0; device < devices; device++) {
+      lanes.make_current(device);
+      synchronize();
+    }
+    CHECK(eventually([] { return sim::live().user_objects == 0; }));
+  }
+
+  void audit() {
+    finish_work();
+    uint64_t active[devices] = {}, named = 0;
+    for (const Block &block : blocks) {
+      if (block.kind == POOL_KIND_DEVICE || block.kind == POOL_KIND_ARRAY) active[block.lane->device] += block.size;
+      if (block.named) named += block.size;
+    }
+    for (int device = 0; device < devices; device++) {
+      const pool_stats_t now = device_stats(device);
+      CHECK_EQ(now.active_bytes, active[device]);
+      CHECK_EQ(now.held_bytes, now.active_bytes + now.cached_bytes);
+      CHECK_LE(now.held_bytes, now.peak_held_bytes);
+    }
+    pool_usage_t usage;
+    OK(pool_name_usage("named", &usage));
+    CHECK_EQ(usage.bytes, named);
+  }
+
+  void empty_pool() {
+    finish_work();
+    while (!blocks.empty()) free_last(dice.one_in(2));
+    if (dice.one_in(4)) {
+      const int device = dice.below(devices);
+      finish_work();
+      OK(cu::DevicePrimaryCtxReset(device));
+      lanes.open(device);
+    }
+    for (int device = 0; device < devices; device++) {
+      lanes.make_current(device);
+      check_pool_empties();
+    }
+    const cudapool_sim_resources_t left = sim::live();
+    CHECK_LE(left.allocations, 2 * devices);
+    CHECK_EQ(left.pinned + left.managed + left.arrays + left.handles + left.mappings, 0);
+    CHECK_LE(left.events, 5000);
+  }
+
+  const uint64_t operations;
+  Dice dice;
+  Lanes lanes;
+  Shadow shadow;
+  std::vector<Block> blocks;
+  std::vector<Graph> graphs;
+  uint64_t done = 0, refused = 0;
+  size_t most_blocks = 0, calm = 1;
+  unsigned largest_power = 20;
+};
+
+}  // namespace
+
+CASE(random, "sim") {
+  cu::want_two_devices();
+  setenv("CUDAPOOL_SIM_MEMORY", "1G", 1);
+  // Work runs only when something waits for it, which is the worst case for reuse.
+  sim::pause();
+  Walk(number_argument(0, 50'000), number_argument(1, 1)).run();
+}
