@@ -24,8 +24,8 @@ int main(void) {
 
   enum { allocations = 4, driver_allocations = 6 };
   uint64_t stats[32] = {0};
-  int (*read_stats)(int, void *) = (int (*)(int, void *))dlsym(RTLD_DEFAULT, "pool_stats");
-  if (read_stats && read_stats(0, stats)) return 4;
+  void *pool = dlopen("libcudapool.so.0", RTLD_NOW | RTLD_NOLOAD);
+  if (pool && ((int (*)(int, void *))dlsym(pool, "pool_stats"))(0, stats)) return 4;
   printf("pooled %d\n", (int)(stats[allocations] - stats[driver_allocations]));
   return 0;
 }

@@ -15,16 +15,19 @@ struct Driver {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
 
   template <class... Arguments>
-  auto find(const char *name) const {
-    return reinterpret_cast<int (*)(Arguments...)>(library ? dlsym(library, name) : nullptr);
+  using Call = int (*)(Arguments...);
+
+  template <class Function>
+  Function find(const char *name) const {
+    return reinterpret_cast<Function>(library ? dlsym(library, name) : nullptr);
   }
 
-  int (*init)(unsigned) = find<unsigned>("cuInit");
-  int (*get_device)(int *, int) = find<int *, int>("cuDeviceGet");
-  int (*retain_primary)(CUctx_st **, int) = find<CUctx_st **, int>("cuDevicePrimaryCtxRetain");
-  int (*get_current)(CUctx_st **) = find<CUctx_st **>("cuCtxGetCurrent");
-  int (*push)(CUctx_st *) = find<CUctx_st *>("cuCtxPushCurrent_v2");
-  int (*pop)(CUctx_st **) = find<CUctx_st **>("cuCtxPopCurrent_v2");
+  Call<unsigned> init = find<decltype(init)>("cuInit");
+  Call<int *, int> get_device = find<decltype(get_device)>("cuDeviceGet");
+  Call<CUctx_st **, int> retain_primary = find<decltype(retain_primary)>("cuDevicePrimaryCtxRetain");
+  Call<CUctx_st **> get_current = find<decltype(get_current)>("cuCtxGetCurrent");
+  Call<CUctx_st *> push = find<decltype(push)>("cuCtxPushCurrent_v2");
+  Call<CUctx_st **> pop = find<decltype(pop)>("cuCtxPopCurrent_v2");
 
   bool loaded() const { return init && get_device && retain_primary && get_current && push && pop; }
 };
