@@ -70,13 +70,13 @@ fn assert_shows(seen: &Value, part: &str, texts: &[&str]) {
 
 fn labelled_trace(browser: &Path) {
     let seen = look(browser, VERSION_1);
-    assert_eq!(seen["figures"], json!(["15 MiB", "17 MiB", "4", "8 MiB", "1"]));
+    assert_eq!(seen["figures"], json!(["15 MiB", "19 MiB", "5", "8 MiB", "1"]));
     let names = ["say \"hi\", twice", "\n=SUM(A1:A9)", "</script><img src=x onerror=alert(1)>", "<!--<script>"];
     assert_shows(&seen, "peak", &names);
     assert_shows(&seen, "failures", &["line 7", "workspace", "100 GiB", "weights"]);
     assert_shows(&seen, "never_freed", &["weights", "load_model"]);
-    assert_shows(&seen, "tooltip", &["live 8 MiB", "held 17 MiB"]);
-    assert_eq!(seen["peak_of_each_budget"], json!(["15 MiB", "2.86 MiB", "64 KiB", "1 MiB", "1000 B"]));
+    assert_shows(&seen, "tooltip", &["live 8 MiB", "held 19 MiB"]);
+    assert_eq!(seen["peak_of_each_budget"], json!(["15 MiB", "2.86 MiB", "1 MiB", "1000 B"]));
 }
 
 fn bare_trace(browser: &Path) {

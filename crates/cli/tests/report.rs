@@ -28,7 +28,7 @@ fn the_version_1_trace_opens() {
     let data = data(&page(VERSION_1));
     assert_eq!((&data["events"], &data["duration"], &data["warnings"]), (&json!(18), &json!(4000), &json!([])));
     let budgets: Vec<_> = data["memories"].as_array().unwrap().iter().map(|memory| &memory["budget"]).collect();
-    assert_eq!(budgets, ["device 0", "device 1", "managed 0", "pinned", "system"]);
+    assert_eq!(budgets, ["device 0", "device 1", "pinned", "system"]);
     let device = &data["memories"][0];
     assert_eq!(device["peak"], json!({ "event": 5, "time": 1100, "live": 15 << 20, "held": 17 << 20 }));
     assert_eq!(device["by_scope"][1], json!(["model/forward", { "bytes": 6 << 20, "blocks": 2 }]));

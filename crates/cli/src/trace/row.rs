@@ -30,7 +30,6 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Budget {
     Device(u8),
-    Managed(u8),
     Pinned,
     System,
 }
@@ -39,7 +38,6 @@ impl fmt::Display for Budget {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Device(device) => write!(out, "device {device}"),
-            Self::Managed(device) => write!(out, "managed {device}"),
             Self::Pinned => out.write_str("pinned"),
             Self::System => out.write_str("system"),
         }
@@ -105,8 +103,7 @@ impl<'a> Row<'a> {
 
     pub fn budget(&self) -> Budget {
         match self.kind {
-            Kind::Device | Kind::Array => Budget::Device(self.device),
-            Kind::Managed => Budget::Managed(self.device),
+            Kind::Device | Kind::Managed | Kind::Array => Budget::Device(self.device),
             Kind::Pinned | Kind::WriteCombined => Budget::Pinned,
             Kind::System => Budget::System,
         }
