@@ -1,0 +1,108 @@
+//! Allocating and freeing device memory.
+
+use crate::command::{Area, Command};
+use crate::context::Context;
+use crate::driver::{lock, lock_outside_capture};
+use crate::export::exports;
+use crate::graph::Destructor;
+use crate::memory::{ALIGNMENT, Kind, Region, round_up, used_on};
+use crate::order::{Access, Clock};
+use crate::settings::SETTINGS;
+use crate::status::{Error, Out, Status, need, put, put_optional, put_with, valid};
+use crate::stream::{Stream, StreamHandle};
+
+fn allocate(size: u64) -> Status<u64> {
+    let (mut driver, context) = lock_outside_capture()?;
+    valid(size > 0)?;
+    driver.memory.allocate(Region::owned_by(context, 0, size, Kind::Device { shared: None }))
+}
+
+fn is_freeable(region: &Region) -> bool {
+    matches!(region.kind, Kind::Device { .. } | Kind::StreamOrdered { .. } | Kind::Managed { .. })
+}
+
+fn free(address: u64) -> Status {
+    let (mut driver, _) = lock_outside_capture()?;
+    let region = need(driver.memory.take(address, is_freeable))?;
+    match region.owner {
+        Some(owner) => {
+            let mut clock = driver.timelines.context_clock(owner);
+            clock.join(&region.users);
+            driver.wait(&clock);
+        }
+        None => driver.check_idle(&region, "cuMemFree", &Clock::default()),
+    }
+    driver.memory.release(region);
+    Ok(())
+}
+
+fn allocate_async(size: u64, stream: Stream) -> Status<u64> {
+    let mut driver = lock();
+    let in_graph = driver.captures.joined_by(stream)?.is_some();
+    if size == 0 {
+        return Ok(0);
+    }
+    let address =
+        driver.memory.allocate(Region::new(0, size, stream.context.device, Kind::StreamOrdered { in_graph }))?;
+    // Any use must be ordered after the allocation, as if that wrote the whole block.
+    driver.submit(stream, Command::Kernel(Area::linear(address, size), Access::Write))?;
+    Ok(address)
+}
+
+fn free_async(address: u64, stream: Stream) -> Status {
+    let mut driver = lock();
+    let graph = driver.captures.joined_by(stream)?.map(|capture| capture.graph);
+    let region = need(driver.memory.regions.get_mut(&address).filter(|region| is_freeable(region)))?;
+    if let Some(graph) = graph {
+        // Every launch uses the block again, so it lasts as long as the graph.
+        valid(matches!(region.kind, Kind::StreamOrdered { in_graph: true }))?;
+        region.kind = Kind::StreamOrdered { in_graph: false };
+        let object = driver.graphs.create_object(Destructor::Free(address));
+        driver.graphs.get(graph)?.objects.add(object, 1);
+        return Ok(());
+    }
+    if region.is_managed() {
+        return Err(Error::NOT_SUPPORTED);
+    }
+    let region = need(driver.memory.take(address, is_freeable))?;
+    driver.check_idle(&region, "cuMemFreeAsync", &driver.timelines.predecessors(stream));
+    driver.memory.release(region);
+    Ok(())
+}
+
+exports!(
+    #[export(3020)]
+    fn cuMemAlloc_v2(out: Out<u64>, size: u64) -> Status {
+        put_with(out, || allocate(size))
+    }
+
+    #[export(3020)]
+    fn cuMemAllocPitch_v2(out: Out<u64>, pitch_out: Out<u64>, width: u64, height: u64, element_size: u32) -> Status {
+        valid(pitch_out.is_some() && matches!(element_size, 4 | 8 | 16))?;
+        let pitch = round_up(width, ALIGNMENT)?;
+        put_with(out, || allocate(pitch.checked_mul(height).ok_or(Error::OUT_OF_MEMORY)?))?;
+        put(pitch_out, pitch)
+    }
+
+    #[export(3020)]
+    fn cuMemFree_v2(address: u64) -> Status {
+        if address == 0 { Ok(()) } else { free(address) }
+    }
+
+    #[export(11020, per_thread = cuMemAllocAsync_ptsz)]
+    fn cuMemAllocAsync(out: Out<u64>, size: u64, stream: StreamHandle) -> Status {
+        put_with(out, || allocate_async(size, Stream::from_handle(stream)?))
+    }
+
+    #[export(11020, per_thread = cuMemFreeAsync_ptsz)]
+    fn cuMemFreeAsync(address: u64, stream: StreamHandle) -> Status {
+        if address == 0 { Ok(()) } else { free_async(address, Stream::from_handle(stream)?) }
+    }
+
+    #[export(3020)]
+    fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) -> Status {
+        put_optional(free, SETTINGS.memory - used_on(Context::current()?.device));
+        put_optional(total, SETTINGS.memory);
+        Ok(())
+    }
+);

@@ -1,0 +1,94 @@
+//! The `CUDAPOOL_SIM_*` environment, read at the first call.
+
+use std::sync::LazyLock;
+
+use crate::faults::Fault;
+use crate::violation::print;
+
+pub const MAX_DEVICES: usize = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnViolation {
+    Fail,
+    Abort,
+    Print,
+}
+
+pub struct Settings {
+    pub devices: usize,
+    pub memory: u64,
+    pub pinned_memory: u64,
+    pub version: i32,
+    pub virtual_memory: bool,
+    pub dlsym_in_init: bool,
+    pub on_violation: OnViolation,
+    /// False if a setting could not be read. `cuInit` then fails, rather than simulate another machine.
+    pub understood: bool,
+}
+
+pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+    let mut reader = Reader { understood: true };
+    let faults = reader.read("FAIL", "function:nth:code[:times], with commas between", |text| {
+        text.split(',').map(Fault::parse).collect::<Option<Vec<_>>>()
+    });
+    faults.into_iter().flatten().for_each(Fault::plan);
+    let devices = |text: &str| text.parse().ok().filter(|count| *count <= MAX_DEVICES);
+    let version = |text: &str| text.parse().ok().filter(|version| *version >= 11000);
+    Settings {
+        devices: reader.read("DEVICES", "a number from 0 to 16", devices).unwrap_or(1),
+        memory: reader.size("MEMORY").unwrap_or(80 << 30),
+        pinned_memory: reader.size("PINNED_MEMORY").unwrap_or(128 << 30),
+        version: reader.read("VERSION", "a version from 11000 up, such as 12040", version).unwrap_or(13000),
+        virtual_memory: reader.switch("VIRTUAL_MEMORY").unwrap_or(true),
+        dlsym_in_init: reader.switch("DLSYM_IN_INIT").unwrap_or(false),
+        on_violation: reader.read("ON_VIOLATION", "fail, abort or print", on_violation).unwrap_or(OnViolation::Fail),
+        understood: reader.understood,
+    }
+});
+
+struct Reader {
+    understood: bool,
+}
+
+impl Reader {
+    fn read<T>(&mut self, name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let text = std::env::var_os(format!("CUDAPOOL_SIM_{name}")).filter(|text| !text.is_empty())?;
+        let value = text.to_str().and_then(|text| parse(text.trim()));
+        if value.is_none() {
+            print(&format!("CUDAPOOL_SIM_{name} is {text:?}; expected {expected}"));
+            self.understood = false;
+        }
+        value
+    }
+
+    fn size(&mut self, name: &str) -> Option<u64> {
+        self.read(name, "a size such as 24GiB", size)
+    }
+
+    fn switch(&mut self, name: &str) -> Option<bool> {
+        self.read(name, "0 or 1", |text| matches!(text, "0" | "1").then_some(text == "1"))
+    }
+}
+
+fn on_violation(text: &str) -> Option<OnViolation> {
+    match text {
+        "fail" => Some(OnViolation::Fail),
+        "abort" => Some(OnViolation::Abort),
+        "print" => Some(OnViolation::Print),
+        _ => None,
+    }
+}
+
+fn size(text: &str) -> Option<u64> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let shift = match text[number.len()..].to_ascii_lowercase().as_str() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        "t" | "tb" | "tib" => 40,
+        _ => return None,
+    };
+    let bytes = number.trim().parse::<f64>().ok()? * (1u64 << shift) as f64;
+    (0.0..u64::MAX as f64).contains(&bytes).then_some(bytes as u64)
+}
