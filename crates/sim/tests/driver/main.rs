@@ -1,0 +1,11 @@
+//! Tests of the built library, called as a C program would call it.
+
+#[macro_use]
+mod support;
+
+mod capture;
+mod checker;
+mod controls;
+mod life_cycle;
+mod memory;
+mod streams;
