@@ -32,6 +32,7 @@ pub struct Capture {
     pub id: u64,
     pub graph: Handle,
     pub invalidated: bool,
+    owns_graph: bool,
     mode: Mode,
     thread: u64,
     nodes: Vec<Node>,
@@ -137,12 +138,14 @@ impl Captures {
 }
 
 impl Driver {
-    pub fn begin_capture(&mut self, stream: Stream, mode: Mode) -> Status {
+    /// Captures into a new graph, unless the program brings its own.
+    pub fn begin_capture(&mut self, stream: Stream, mode: Mode, graph: Option<Handle>) -> Status {
         ensure(!stream.is_legacy(), Error::STREAM_CAPTURE_UNSUPPORTED)?;
         ensure(self.captures.status_of(stream)?.is_none(), Error::ILLEGAL_STATE)?;
         self.captures.0.push(Capture {
             id: new_id(),
-            graph: self.graphs.add(Graph::default()),
+            graph: graph.unwrap_or_else(|| self.graphs.add(Graph::default())),
+            owns_graph: graph.is_none(),
             invalidated: false,
             mode,
             thread: THREAD.with(Thread::number),
@@ -171,10 +174,12 @@ impl Driver {
         Ok(handle)
     }
 
-    /// Ends the captures that began on a `doomed` stream, and destroys their graphs.
+    /// Ends the captures that began on a `doomed` stream, and destroys the graphs that they made.
     pub fn drop_captures(&mut self, doomed: impl Fn(Stream) -> bool) {
         for capture in self.captures.0.extract_if(.., |capture| doomed(capture.branches[0].0)) {
-            self.graphs.graphs.remove(&capture.graph);
+            if capture.owns_graph {
+                self.graphs.graphs.remove(&capture.graph);
+            }
         }
         ANY_CAPTURE.store(!self.captures.0.is_empty(), SeqCst);
     }

@@ -50,21 +50,32 @@ fn valid_count(count: u32) -> Status {
 exports!(
     #[export(10000, per_thread = cuStreamBeginCapture_ptsz)]
     fn cuStreamBeginCapture(stream: StreamHandle) -> Status {
-        lock().begin_capture(Stream::from_handle(stream)?, Mode::Global)
+        lock().begin_capture(Stream::from_handle(stream)?, Mode::Global, None)
     }
 
     #[export(10010, per_thread = cuStreamBeginCapture_v2_ptsz)]
     fn cuStreamBeginCapture_v2(stream: StreamHandle, mode: u32) -> Status {
-        lock().begin_capture(Stream::from_handle(stream)?, Mode::from_number(mode)?)
+        lock().begin_capture(Stream::from_handle(stream)?, Mode::from_number(mode)?, None)
+    }
+
+    #[export(12030, per_thread = cuStreamBeginCaptureToGraph_ptsz)]
+    fn cuStreamBeginCaptureToGraph(
+        stream: StreamHandle,
+        graph: Handle,
+        _nodes: usize,
+        _edges: usize,
+        node_count: usize,
+        mode: u32,
+    ) -> Status {
+        let mut driver = lock();
+        ensure(node_count == 0 && driver.graphs.get(graph)?.nodes.is_empty(), Error::NOT_SUPPORTED)?;
+        driver.begin_capture(Stream::from_handle(stream)?, Mode::from_number(mode)?, Some(graph))
     }
 
     #[export(10000, per_thread = cuStreamEndCapture_ptsz)]
     fn cuStreamEndCapture(stream: StreamHandle, out: Out<Handle>) -> Status {
         let graph = lock().end_capture(Stream::from_handle(stream)?);
-        match (out, graph) {
-            (None, Ok(unwanted)) => drop(lock().graphs.graphs.remove(&unwanted)),
-            (out, _) => put_optional(out, graph.unwrap_or(0)),
-        }
+        put_optional(out, graph.unwrap_or(0));
         graph.map(drop)
     }
 

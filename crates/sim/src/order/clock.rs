@@ -26,7 +26,18 @@ impl Clock {
     }
 
     pub fn join(&mut self, other: &Clock) {
-        other.entries().for_each(|(stream, ticket)| self.add(stream, ticket));
+        // Both are sorted, so one pass finds the streams that they share.
+        let (known, mut index) = (self.0.len(), 0);
+        for (stream, ticket) in other.entries() {
+            index += self.0[index..known].iter().take_while(|entry| entry.0 < stream).count();
+            match self.0[..known].get_mut(index).filter(|entry| entry.0 == stream) {
+                Some(entry) => entry.1 = entry.1.max(ticket),
+                None => self.0.push((stream, ticket)),
+            }
+        }
+        if self.0.len() > known {
+            self.0.sort();
+        }
     }
 
     pub fn retain(&mut self, keep: impl Fn(StreamId, Ticket) -> bool) {

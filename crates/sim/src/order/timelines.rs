@@ -181,6 +181,10 @@ impl Timelines {
         for stream in idle {
             self.lines.remove(&stream);
         }
+        // Every operation of a context starts from a copy of its barrier.
+        for barrier in self.barriers.values_mut() {
+            barrier.retain(|stream, _| self.lines.contains_key(&stream));
+        }
     }
 
     /// Lets the work in `clock`, and all that it comes after, run even while paused.

@@ -111,3 +111,29 @@ fn a_user_object_outlives_the_last_launch() {
         write_on(new_stream(), block);
     });
 }
+
+#[test]
+fn a_capture_can_fill_the_programs_own_graph() {
+    on_device(&[], || {
+        let (stream, graph, block) = (new_stream(), get!(cuGraphCreate(0)), get!(cuMemAlloc_v2(1)));
+        ok!(cuStreamBeginCaptureToGraph(stream, graph, 0, 0, 0, GLOBAL));
+        ok!(cuMemsetD8Async(block, 4, 1, stream));
+        ok!(cuStreamEndCapture(stream, 0));
+        ok!(cuGraphLaunch(get!(cuGraphInstantiateWithFlags(graph, 0)), 0));
+        assert_eq!(download(block, 1), [4]);
+    });
+}
+
+#[test]
+fn a_graphs_own_allocation_lasts_as_long_as_the_graph() {
+    on_device(&[], || {
+        let stream = new_stream();
+        let before = resources();
+        let (_, _, graph) = capture(stream, GLOBAL, || ok!(cuMemFreeAsync(get!(cuMemAllocAsync(MIB, stream)), stream)));
+        let executable = get!(cuGraphInstantiateWithFlags(graph, 0));
+        ok!(cuGraphDestroy(graph));
+        ok!(cuGraphLaunch(executable, stream));
+        ok!(cuGraphExecDestroy(executable));
+        eventually(|| resources() == before);
+    });
+}
