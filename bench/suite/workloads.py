@@ -66,10 +66,11 @@ class Run:
     def finish(self, results: Results) -> None:
         output, _ = self.process.communicate("\n")
         report = re.search(r"checksum (\S+) seconds (\S+)", output)
-        if self.process.returncode or not report:
-            self.stderr.seek(0)
-            reason = explain_exit(self.process.returncode, self.stderr.read())
-            results.failed[f"{self.workload} {self.setting}"] = reason
+        self.stderr.seek(0)
+        errors = self.stderr.read()
+        # The loader only warns when it cannot load the preload, and then runs the program without it.
+        if self.process.returncode or not report or "cannot be preloaded" in errors:
+            results.failed[f"{self.workload} {self.setting}"] = explain_exit(self.process.returncode, errors)
             return
         checksums = results.checksums.setdefault(self.workload, {})
         checksums.setdefault(self.setting, []).append(report[1])
