@@ -1,0 +1,15 @@
+//! Vocabulary and small tools that every layer shares.
+
+mod error;
+mod kind;
+mod process;
+mod spin;
+mod units;
+
+pub use error::{Code, Error, Result};
+pub(crate) use error::{invalid, warn};
+pub use kind::{Device, Kind};
+pub(crate) use process::{PerProcess, fork_count};
+pub(crate) use spin::{SpinGuard, SpinLock};
+pub(crate) use units::{ALIGNMENT, GIB, KIB, MAX_SIZE, MIB};
+pub use units::{Address, Bytes, Readable};

@@ -1,0 +1,48 @@
+//! State that a forked child must not inherit, because a thread that no longer exists may hold its locks.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// How many forks lie between this process and the first one that used the library.
+pub fn fork_count() -> u32 {
+    FORKS.load(Relaxed)
+}
+
+fn count_forks() {
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Relaxed);
+    }
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !REGISTERED.swap(true, Relaxed) {
+        // SAFETY: the handler only changes an atomic, and the library is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
+}
+
+/// A static that is made on first use, made afresh in a forked child, and never dropped.
+pub struct PerProcess<T>(AtomicPtr<(u32, T)>, PhantomData<T>);
+
+impl<T: Default + Sync> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()), PhantomData)
+    }
+
+    pub fn get(&'static self) -> &'static T {
+        loop {
+            let seen = self.0.load(Acquire);
+            // SAFETY: only leaked boxes are published, and none is freed afterwards.
+            match unsafe { seen.as_ref() } {
+                Some((forks, value)) if *forks == fork_count() => return value,
+                _ => count_forks(),
+            }
+            let fresh = Box::into_raw(Box::new((fork_count(), T::default())));
+            if self.0.compare_exchange(seen, fresh, AcqRel, Acquire).is_err() {
+                // SAFETY: the box lost the race, so no other thread has seen it.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}

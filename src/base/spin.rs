@@ -1,0 +1,74 @@
+//! A lock for short sections that never call the driver.
+//!
+//! Releasing it is a plain store. A parking lock needs a second atomic exchange, which is a tenth of a cache hit.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct SpinLock<T> {
+    locked: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only through a guard, and only one guard exists at a time.
+unsafe impl<T: Send> Sync for SpinLock<T> {}
+
+pub struct SpinGuard<'a, T> {
+    lock: &'a SpinLock<T>,
+    /// Whether another thread held the lock when this one asked.
+    pub waited: bool,
+}
+
+impl<T> SpinLock<T> {
+    #[inline(always)]
+    pub fn lock(&self) -> SpinGuard<'_, T> {
+        let waited = self.locked.swap(true, Acquire);
+        if waited {
+            self.wait();
+        }
+        SpinGuard { lock: self, waited }
+    }
+
+    /// Ends in sleeping, so that a holder of lower priority gets to run.
+    #[cold]
+    fn wait(&self) {
+        let mut round = 0u32;
+        while self.locked.load(Relaxed) || self.locked.swap(true, Acquire) {
+            round = round.saturating_add(1);
+            match round {
+                ..64 => (0..round.min(8)).for_each(|_| std::hint::spin_loop()),
+                64..256 => std::thread::yield_now(),
+                _ => std::thread::sleep(Duration::from_micros(50)),
+            }
+        }
+    }
+}
+
+impl<T> Deref for SpinGuard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for SpinGuard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this guard holds the lock, and is itself borrowed exclusively.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for SpinGuard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.lock.locked.store(false, Release);
+    }
+}

@@ -1,0 +1,21 @@
+//! The C exports. Each checks its arguments, calls down, and turns the result into a status. cbindgen makes
+//! include/cudapool.h from here, so the doc comments are written for C.
+#![allow(non_camel_case_types)]
+// The rules for pointers are the same for every call, and stand once at the top of the header.
+#![allow(clippy::missing_safety_doc)]
+
+mod arrays;
+mod boundary;
+mod control;
+mod inspect;
+mod memory;
+mod sharing;
+mod types;
+
+pub use arrays::*;
+pub use boundary::*;
+pub use control::*;
+pub use inspect::*;
+pub use memory::*;
+pub use sharing::*;
+pub use types::*;

@@ -1,0 +1,62 @@
+//! CUDA arrays.
+
+use std::ffi::c_uint;
+
+use super::{Driver, call, fetch};
+use crate::base::{Address, Bytes, MAX_SIZE, Result, invalid};
+
+/// The extent, format and flags of a 2D CUDA array. Only an equal shape reuses a cached array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ArrayShape {
+    /// In elements.
+    pub width: usize,
+    /// In elements; 0 makes a 1D array.
+    pub height: usize,
+    /// A `CUarray_format` of plain integers or floats.
+    pub format: u32,
+    /// 1, 2 or 4.
+    pub channels: u32,
+    /// `CUDA_ARRAY3D_SURFACE_LDST`, `CUDA_ARRAY3D_TEXTURE_GATHER`, both or neither.
+    pub flags: u32,
+}
+
+/// `CUDA_ARRAY3D_DESCRIPTOR`, with the format as a number, since callers may pass any.
+#[repr(C)]
+pub struct RawArrayShape([usize; 3], [c_uint; 3]);
+
+impl ArrayShape {
+    /// The size of the elements, without the driver's padding. It fails for a shape that the pool does not serve.
+    pub fn size(&self) -> Result<Bytes> {
+        const SURFACE_OR_GATHER: u32 = 0x02 | 0x08;
+        let channel_size: Bytes = match self.format {
+            0x01 | 0x08 => 1,
+            0x02 | 0x09 | 0x10 => 2,
+            0x03 | 0x0a | 0x20 => 4,
+            other => return Err(invalid(format!("array format {other:#x} is not an integer, half or float format"))),
+        };
+        if ![1, 2, 4].contains(&self.channels) {
+            return Err(invalid(format!("an array has 1, 2 or 4 channels, not {}", self.channels)));
+        }
+        if self.flags & !SURFACE_OR_GATHER != 0 {
+            return Err(invalid(format!("array flags {:#x}: only surface and gather flags are pooled", self.flags)));
+        }
+        let factors = [self.width as Bytes, self.height.max(1) as Bytes, self.channels.into()];
+        let size = factors.into_iter().try_fold(channel_size, Bytes::checked_mul);
+        size.filter(|size| (1..=MAX_SIZE).contains(size))
+            .ok_or_else(|| invalid(format!("no array can be {} x {} elements", self.width, self.height)))
+    }
+}
+
+impl Driver {
+    pub fn create_array(&self, shape: ArrayShape) -> Result<Address> {
+        let raw = RawArrayShape([shape.width, shape.height, 0], [shape.format, shape.channels, shape.flags]);
+        // SAFETY: the descriptor outlives the call.
+        unsafe { fetch!(self, cuArray3DCreate_v2(&raw)).map(|array| array as Address) }
+    }
+
+    /// Waits for the device.
+    pub fn destroy_array(&self, array: Address) -> Result<()> {
+        // SAFETY: callers pass a live array, and do not use it again.
+        unsafe { call!(self, cuArrayDestroy(array as _)) }
+    }
+}

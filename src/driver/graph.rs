@@ -1,0 +1,83 @@
+//! Graph capture.
+
+use std::ffi::{c_uint, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cudarc::driver::sys::CUgraph;
+
+use super::{Driver, StreamHandle, call, fetch};
+use crate::base::{Code, Error, Result};
+
+/// A capture in progress, good for the call that found it.
+#[derive(Clone, Copy)]
+pub struct Capture {
+    pub id: u64,
+    graph: CUgraph,
+}
+
+/// Lets this thread call the driver during a capture, and then restores the thread's mode.
+pub struct Relaxed(&'static Driver, c_uint);
+
+impl Drop for Relaxed {
+    fn drop(&mut self) {
+        // SAFETY: it only exchanges the mode, and cannot refuse one that it gave.
+        let _ = unsafe { call!(self.0, cuThreadExchangeStreamCaptureMode(&mut self.1)) };
+    }
+}
+
+impl Driver {
+    #[inline(always)]
+    pub fn is_capturing(&self, stream: StreamHandle) -> Result<bool> {
+        let mut status = 0;
+        // SAFETY: a `StreamHandle` is live.
+        unsafe { call!(self, cuStreamIsCapturing(stream.0, &mut status)).map(|()| status != 0) }
+    }
+
+    pub fn capture_of(&self, stream: StreamHandle) -> Result<Capture> {
+        const ACTIVE: c_uint = 1;
+        const CAPTURE_INVALIDATED: Code = Code(901);
+        let (mut status, mut id, mut graph) = (0, 0, null_mut());
+        // SAFETY: a `StreamHandle` is live, and the last two results are optional.
+        unsafe {
+            call!(self, cuStreamGetCaptureInfo_v2(stream.0, &mut status, &mut id, &mut graph, null_mut(), null_mut()))?;
+        }
+        if status != ACTIVE {
+            return Err(Error::new(
+                CAPTURE_INVALIDATED,
+                "an earlier error has invalidated this stream's graph capture",
+            ));
+        }
+        Ok(Capture { id, graph })
+    }
+
+    pub fn relax(&'static self) -> Result<Relaxed> {
+        const RELAXED: c_uint = 2;
+        let mut mode = RELAXED;
+        // SAFETY: it only exchanges the mode.
+        unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode)).map(|()| Relaxed(self, mode)) }
+    }
+
+    /// A flag that is set once the captured graph, its copies and its launches are all gone.
+    pub fn watch_graph(&self, capture: Capture) -> Result<Arc<AtomicBool>> {
+        const NO_DESTRUCTOR_SYNC: c_uint = 1;
+        const MOVE: c_uint = 1;
+        // It runs on a thread of the driver's, and may not call CUDA.
+        extern "C" fn destroyed(flag: *mut c_void) {
+            // SAFETY: this is the reference given to the user object, whose destructor runs once.
+            unsafe { Arc::from_raw(flag.cast::<AtomicBool>()) }.store(true, Ordering::Release);
+        }
+        let flag = Arc::new(AtomicBool::new(false));
+        let given = Arc::into_raw(flag.clone()).cast_mut().cast();
+        // SAFETY: the graph is being captured, and exactly one of the paths below ends the reference `given`.
+        unsafe {
+            let object = fetch!(self, cuUserObjectCreate(given, destroyed, 1, NO_DESTRUCTOR_SYNC))
+                .inspect_err(|_| destroyed(given))?;
+            if let Err(error) = call!(self, cuGraphRetainUserObject(capture.graph, object, 1, MOVE)) {
+                return call!(self, cuUserObjectRelease(object, 1)).and(Err(error));
+            }
+        }
+        Ok(flag)
+    }
+}

@@ -1,0 +1,96 @@
+//! Virtual memory: pages that are made apart from their addresses. None of these calls waits for the GPU.
+
+use std::ffi::{c_int, c_uint};
+
+use super::{Driver, call, fetch};
+use crate::base::{Address, Bytes, Device, MIB, Result};
+
+/// Pages are multiples of this. A device that needs a coarser grain is served by segments.
+pub const PAGE_GRAIN: Bytes = 2 * MIB;
+
+/// Physical memory. It maps only whole, but at any number of addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct PageHandle(u64);
+
+/// `CUmemLocation`. cudarc's changes its fields with the CUDA version that a dependent crate selects.
+#[repr(C)]
+struct Location(c_uint, c_int);
+
+impl Location {
+    fn of(device: Device) -> Self {
+        const DEVICE: c_uint = 1;
+        Self(DEVICE, device.0)
+    }
+}
+
+/// `CUmemAllocationProp`.
+#[repr(C)]
+pub struct PageProperties {
+    allocation_type: c_uint,
+    handle_types: c_uint,
+    location: Location,
+    unused: [u64; 2],
+}
+
+impl PageProperties {
+    fn on(device: Device) -> Self {
+        const PINNED: c_uint = 1;
+        Self { allocation_type: PINNED, handle_types: 0, location: Location::of(device), unused: [0; 2] }
+    }
+}
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+pub struct Access(Location, c_uint);
+
+impl Driver {
+    pub fn can_map(&self, device: Device) -> Result<bool> {
+        const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_int = 102;
+        const MINIMUM: c_uint = 0;
+        // SAFETY: both calls only write their results.
+        unsafe {
+            Ok(fetch!(self, cuDeviceGetAttribute(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device.0))? != 0
+                && PAGE_GRAIN
+                    .is_multiple_of(fetch!(self, cuMemGetAllocationGranularity(&PageProperties::on(device), MINIMUM))?))
+        }
+    }
+
+    pub fn reserve_addresses(&self, size: Bytes) -> Result<Address> {
+        // SAFETY: it only writes its result.
+        unsafe { fetch!(self, cuMemAddressReserve(size, PAGE_GRAIN, 0, 0)) }
+    }
+
+    pub fn free_addresses(&self, start: Address, size: Bytes) -> Result<()> {
+        // SAFETY: the driver checks that this is a whole, empty reservation.
+        unsafe { call!(self, cuMemAddressFree(start, size)) }
+    }
+
+    pub fn create_page(&self, device: Device, size: Bytes) -> Result<PageHandle> {
+        // SAFETY: the properties outlive the call.
+        unsafe { fetch!(self, cuMemCreate(size, &PageProperties::on(device), 0)).map(PageHandle) }
+    }
+
+    /// The memory goes back once it is also unmapped everywhere.
+    pub fn release_page(&self, page: PageHandle) -> Result<()> {
+        // SAFETY: the handle came from `create_page`, and callers do not use it again.
+        unsafe { call!(self, cuMemRelease(page.0)) }
+    }
+
+    pub fn map(&self, start: Address, size: Bytes, page: PageHandle) -> Result<()> {
+        // SAFETY: the driver checks that the addresses are reserved and unmapped.
+        unsafe { call!(self, cuMemMap(start, size, 0, page.0, 0)) }
+    }
+
+    /// It does not wait: the caller must know that no work uses these addresses.
+    pub fn unmap(&self, start: Address, size: Bytes) -> Result<()> {
+        // SAFETY: the host never touches these addresses.
+        unsafe { call!(self, cuMemUnmap(start, size)) }
+    }
+
+    pub fn grant(&self, start: Address, size: Bytes, devices: impl Iterator<Item = Device>) -> Result<()> {
+        const READ_WRITE: c_uint = 3;
+        let access: Vec<_> = devices.map(|device| Access(Location::of(device), READ_WRITE)).collect();
+        // SAFETY: the list outlives the call, and its length is passed with it.
+        unsafe { call!(self, cuMemSetAccess(start, size, access.as_ptr(), access.len())) }
+    }
+}

@@ -1,0 +1,191 @@
+//! Statistics. A thread counts its cache hits by itself, and adds them in whenever it takes the pool's lock.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+
+use crate::base::Bytes;
+
+/// A pool's figures. Active is what callers hold; held is what the pool has from the driver; the rest is cached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Stats {
+    pub active_bytes: Bytes,
+    pub peak_active_bytes: Bytes,
+    pub held_bytes: Bytes,
+    pub peak_held_bytes: Bytes,
+    pub cached_bytes: Bytes,
+    pub peak_cached_bytes: Bytes,
+    pub allocations: u64,
+    pub frees: u64,
+    /// Allocations served from memory that the pool already had.
+    pub hits: u64,
+    /// Allocations that needed the driver.
+    pub misses: u64,
+    pub failures: u64,
+    pub driver_allocations: u64,
+    pub driver_frees: u64,
+    /// Idle pages that were mapped at a new address.
+    pub page_moves: u64,
+}
+
+impl std::ops::Add for Stats {
+    type Output = Stats;
+
+    fn add(self, other: Stats) -> Stats {
+        macro_rules! sum {
+            ($($field:ident)*) => { Stats { $($field: self.$field + other.$field),* } };
+        }
+        sum!(active_bytes peak_active_bytes held_bytes peak_held_bytes cached_bytes peak_cached_bytes
+            allocations frees hits misses failures driver_allocations driver_frees page_moves)
+    }
+}
+
+/// One thread's cache hits in one pool. Only that thread counts here, so loads and stores suffice.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Tally {
+    allocations: AtomicU64,
+    frees: AtomicU64,
+    /// The change in active bytes since the last fold, and its extremes.
+    net: AtomicI64,
+    high: AtomicI64,
+    low: AtomicI64,
+}
+
+impl Tally {
+    #[inline(always)]
+    pub fn allocated(&self, size: Bytes) {
+        let net = self.net.load(Relaxed) + size as i64;
+        self.allocations.store(self.allocations.load(Relaxed) + 1, Relaxed);
+        self.net.store(net, Relaxed);
+        self.high.store(self.high.load(Relaxed).max(net), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn freed(&self, size: Bytes) {
+        let net = self.net.load(Relaxed) - size as i64;
+        self.frees.store(self.frees.load(Relaxed) + 1, Relaxed);
+        self.net.store(net, Relaxed);
+        self.low.store(self.low.load(Relaxed).min(net), Relaxed);
+    }
+
+    pub fn reset_peaks(&self) {
+        let net = self.net.load(Relaxed);
+        self.high.store(net, Relaxed);
+        self.low.store(net, Relaxed);
+    }
+}
+
+/// The figures of one kind in one pool.
+#[derive(Clone, Default)]
+pub struct Ledger {
+    /// Lags by the tallies, so it can be below zero.
+    active: i64,
+    peak_active: i64,
+    /// The peak that the slack is measured from. A trim resets it; a user's reset of the peaks does not.
+    high_water: i64,
+    peak_cached: i64,
+    pub held: Bytes,
+    peak_held: Bytes,
+    allocations: u64,
+    frees: u64,
+    pub misses: u64,
+    pub failures: u64,
+    driver_allocations: u64,
+    driver_frees: u64,
+    pub page_moves: u64,
+}
+
+impl Ledger {
+    #[inline(always)]
+    fn touch(&mut self, high: i64, low: i64) {
+        self.peak_active = self.peak_active.max(self.active + high);
+        self.high_water = self.high_water.max(self.active + high);
+        self.peak_cached = self.peak_cached.max(self.held as i64 - self.active - low);
+    }
+
+    #[inline(always)]
+    pub fn allocated(&mut self, size: Bytes) {
+        self.allocations += 1;
+        self.active += size as i64;
+        self.touch(0, 0);
+    }
+
+    #[inline(always)]
+    pub fn freed(&mut self, size: Bytes) {
+        self.frees += 1;
+        self.active -= size as i64;
+        self.touch(0, 0);
+    }
+
+    /// Only the tally's own thread may fold it.
+    #[inline(always)]
+    pub fn fold(&mut self, tally: &Tally) {
+        let (net, high, low) = (tally.net.load(Relaxed), tally.high.load(Relaxed), tally.low.load(Relaxed));
+        self.touch(high, low);
+        self.active += net;
+        for figure in [&tally.net, &tally.high, &tally.low] {
+            figure.store(0, Relaxed);
+        }
+    }
+
+    /// Adds in all of a tally, and leaves it unchanged.
+    pub fn absorb(&mut self, tally: &Tally) {
+        self.active += tally.net.load(Relaxed);
+        self.allocations += tally.allocations.load(Relaxed);
+        self.frees += tally.frees.load(Relaxed);
+    }
+
+    pub fn grew(&mut self, size: Bytes, driver_allocations: u64) {
+        self.held += size;
+        self.peak_held = self.peak_held.max(self.held);
+        self.driver_allocations += driver_allocations;
+    }
+
+    pub fn shrank(&mut self, size: Bytes, driver_frees: u64) {
+        self.held -= size;
+        self.driver_frees += driver_frees;
+    }
+
+    /// The peak of active bytes, were `size` more allocated now.
+    pub fn high_water_with(&self, size: Bytes) -> Bytes {
+        self.high_water.max(self.active + size as i64).max(0) as Bytes
+    }
+
+    pub fn reset_high_water(&mut self) {
+        self.high_water = self.active;
+    }
+
+    pub fn reset_peaks(&mut self) {
+        (self.peak_active, self.peak_cached, self.peak_held) = (0, 0, self.held);
+    }
+
+    pub fn stats<'a>(&self, tallies: impl Iterator<Item = &'a Tally> + Clone) -> Stats {
+        let mut all = self.clone();
+        tallies.clone().for_each(|tally| all.absorb(tally));
+        all.touch(0, 0);
+        for tally in tallies {
+            let net = tally.net.load(Relaxed);
+            all.touch(tally.high.load(Relaxed) - net, tally.low.load(Relaxed) - net);
+        }
+        let within = |bytes: i64, most: Bytes| (bytes.max(0) as Bytes).min(most);
+        let active_bytes = within(all.active, all.held);
+        Stats {
+            active_bytes,
+            peak_active_bytes: within(all.peak_active, all.peak_held),
+            held_bytes: all.held,
+            peak_held_bytes: all.peak_held,
+            cached_bytes: all.held - active_bytes,
+            peak_cached_bytes: within(all.peak_cached, all.peak_held),
+            allocations: all.allocations,
+            frees: all.frees,
+            hits: all.allocations - all.misses,
+            misses: all.misses,
+            failures: all.failures,
+            driver_allocations: all.driver_allocations,
+            driver_frees: all.driver_frees,
+            page_moves: all.page_moves,
+        }
+    }
+}

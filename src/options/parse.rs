@@ -1,0 +1,119 @@
+//! Reads option values as people type them.
+
+use crate::base::Bytes;
+
+/// The form of an option's value, and how it is packed into one word.
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    /// 0 or 1.
+    Switch,
+    /// Bytes, `UNLIMITED`, or `SHARE` plus millionths of the whole.
+    Size,
+    /// A whole number or `UNLIMITED`.
+    Count,
+    /// Millionths, from a number within these bounds, or a percentage.
+    Number(f64, f64),
+    /// The position of the word.
+    Choice(&'static [&'static str]),
+    /// Kept as text; the word says whether there is any.
+    Path,
+}
+
+pub const UNLIMITED: u64 = u64::MAX;
+pub(super) const SHARE: u64 = 1 << 63;
+pub(super) const MILLION: f64 = 1e6;
+
+impl Form {
+    /// The packed value, or what was expected.
+    pub(super) fn parse(self, text: &str) -> Result<u64, String> {
+        let text = text.trim().to_ascii_lowercase();
+        let unlimited = matches!(&*text, "none" | "unlimited").then_some(UNLIMITED);
+        let (value, expected) = match self {
+            Form::Switch => (switch(&text), "1 or 0".into()),
+            Form::Size => (unlimited.or_else(|| size(&text)), "a size such as 8G, 512MiB or 80%, or none".into()),
+            Form::Count => (unlimited.or_else(|| text.parse().ok()), "a whole number, or none".into()),
+            Form::Number(low, high) => {
+                let value = number(&text).filter(|value| (low..=high).contains(value));
+                (value.map(|value| (value * MILLION).round() as u64), format!("a number from {low} to {high}"))
+            }
+            Form::Choice(words) => (
+                words.iter().position(|&word| word == text).map(|at| at as u64),
+                format!("one of {}", words.join(", ")),
+            ),
+            Form::Path => (Some(u64::from(!text.is_empty())), String::new()),
+        };
+        value.ok_or(expected)
+    }
+}
+
+fn switch(text: &str) -> Option<u64> {
+    match text {
+        "1" | "true" | "yes" | "on" => Some(1),
+        "0" | "false" | "no" | "off" => Some(0),
+        _ => None,
+    }
+}
+
+fn number(text: &str) -> Option<f64> {
+    match text.strip_suffix('%') {
+        Some(percent) => percent.trim_end().parse().ok().map(|percent: f64| percent / 100.0),
+        None => text.parse().ok(),
+    }
+}
+
+/// Every unit is a power of 1024, as in `nvidia-smi` and on a card's box.
+fn size(text: &str) -> Option<u64> {
+    if text.ends_with('%') {
+        let share = number(text).filter(|share| (0.0..=1.0).contains(share))?;
+        return Some(SHARE | (share * MILLION).round() as u64);
+    }
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let shift = match &text[digits.len()..] {
+        "" | "b" => 0,
+        "k" | "kb" | "ki" | "kib" => 10,
+        "m" | "mb" | "mi" | "mib" => 20,
+        "g" | "gb" | "gi" | "gib" => 30,
+        "t" | "tb" | "ti" | "tib" => 40,
+        _ => return None,
+    };
+    let count: f64 = digits.trim_end().parse().ok()?;
+    let bytes = count * (1u64 << shift) as f64;
+    // "0.8" could be meant as a share, so a fraction needs a unit.
+    let whole = shift > 0 || count.fract() == 0.0;
+    (whole && (0.0..SHARE as f64).contains(&bytes)).then_some(bytes as Bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn sizes_read_as_people_type_them() {
+        for (text, bytes) in [("8G", 8 << 30), ("8GiB", 8 << 30), ("512mb", 512 << 20), (" 1.5 GiB\r", 3 << 29)] {
+            assert_eq!(Form::Size.parse(text), Ok(bytes), "{text}");
+        }
+        assert_eq!(Form::Size.parse("80 %"), Ok(SHARE | 800_000));
+        assert_eq!(Form::Size.parse("None"), Ok(UNLIMITED));
+    }
+
+    #[test]
+    fn unclear_values_are_refused() {
+        for text in ["", "G", "-1G", "1,5G", "0.8", "120%", "nan", "inf", "nan%", "8 gigs", "1e30", "8G B"] {
+            assert!(Form::Size.parse(text).is_err(), "{text}");
+        }
+        assert!(Form::Number(1.0, 16.0).parse("0.5").is_err());
+        assert!(Form::Switch.parse("2").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn only_a_percentage_is_a_share(text in "[-+0-9.e]{0,22} ?[%kKmMgGtTé]?[iI]?[bB]?|\\PC{0,8}") {
+            if let Ok(value) = Form::Size.parse(&text) {
+                prop_assert_eq!(value >= SHARE, text.contains('%'));
+            }
+        }
+    }
+}

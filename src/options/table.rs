@@ -1,0 +1,39 @@
+//! The one list of options. The environment names, the setter, the command's flags and docs/options.md come from it.
+
+use super::Setting;
+use super::parse::Form::{self, Choice, Count, Number, Path, Size, Switch};
+
+macro_rules! options {
+    ($($name:ident $value_name:literal $form:expr, $default:literal, $help:literal;)*) => {
+        $(#[doc = $help] pub(crate) static $name: Setting =
+            Setting::new(stringify!($name), $value_name, $form, $default, $help);)*
+
+        /// Every option.
+        pub static OPTIONS: &[&Setting] = &[$(&$name),*];
+    };
+}
+
+const BACKINGS: Form = Choice(&["auto", "segments", "pages"]);
+const FREE_MODES: Form = Choice(&["wait", "fence", "driver"]);
+
+options! {
+    LIMIT "SIZE" Size, "none", "Most memory held for each device: device memory, arrays and managed memory together";
+    CACHE_LIMIT "SIZE" Size, "none", "Most memory kept cached for each device";
+    CACHE_BLOCKS "COUNT" Count, "none", "Most idle driver allocations kept for each device, and for pinned and for system memory";
+    PINNED_LIMIT "SIZE" Size, "none", "Most pinned memory held";
+    PINNED_CACHE_LIMIT "SIZE" Size, "10%", "Most pinned memory kept cached";
+    SYSTEM_LIMIT "SIZE" Size, "none", "Most system memory held";
+    SYSTEM_CACHE_LIMIT "SIZE" Size, "10%", "Most system memory kept cached";
+    SLACK "SHARE" Number(0.0, 100.0), "1%", "How far held memory may pass the peak of active memory before idle memory is moved or returned";
+    IDLE "SECONDS" Number(0.0, 1e6), "0", "Give back memory that has been idle this long; 0 means never";
+    BACKING "BACKING" BACKINGS, "auto", "segments or pages for all device memory; auto gives pages to stream-ordered calls only";
+    FREE "MODE" FREE_MODES, "wait", "How pool_free orders reuse: wait (for the device), fence (the GPU waits, the host runs on) or driver (a slower wait that spares graph captures)";
+    EXCLUSIVE "" Switch, "0", "Give every block a driver allocation of its own, so that any block can be exported by IPC";
+    EXCLUSIVE_RATIO "RATIO" Number(1.0, 1024.0), "1.5", "Reuse an exclusive block up to this many times the size asked for; 1 means the same size only";
+    DISABLE "" Switch, "0", "Cache nothing: send every call to the driver";
+    DEBUG "" Switch, "0", "Check for overruns, writes after a free, and leaks";
+    DEBUG_FAIL "" Switch, "0", "With DEBUG, make any finding fail the process at its exit";
+    STATS "" Switch, "0", "Print a summary at exit";
+    TRACE "FILE" Path, "", "Log every allocation, free and failure to this CSV file; %p is the process id, %r the MPI rank";
+    TRACE_STACKS "" Switch, "0", "Add a call stack to each allocation in the trace";
+}

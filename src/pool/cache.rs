@@ -1,0 +1,89 @@
+//! A thread's small blocks for one stream, by size class.
+
+use super::index::Listing;
+use crate::base::{Address, Bytes, KIB, MIB};
+use crate::ranges::{CLASSES, Class};
+
+/// A lone thread loses little by going to the pool, so a cache starts small, and grows only when threads collide there.
+const FIRST_LIMIT: Bytes = 4 * MIB;
+const LAST_LIMIT: Bytes = 64 * MIB;
+const DEPTH: usize = 32;
+/// From this size on, a block of one of the next few classes will do.
+const LOOSE_FROM: Bytes = 64 * KIB;
+const LOOSE_CLASSES: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Cached {
+    pub address: Address,
+    pub listing: Listing,
+}
+
+pub struct Cache {
+    bytes: Bytes,
+    limit: Bytes,
+    /// A set bit means that the class may hold blocks.
+    occupied: u128,
+    classes: [Vec<Cached>; CLASSES],
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { bytes: 0, limit: FIRST_LIMIT, occupied: 0, classes: [const { Vec::new() }; CLASSES] }
+    }
+}
+
+impl Cache {
+    #[inline(always)]
+    fn pop(&mut self, class: Class) -> Option<Cached> {
+        let cached = self.classes[class.index()].pop()?;
+        self.bytes -= class.size();
+        Some(cached)
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self, class: Class) -> Option<Cached> {
+        self.pop(class).or_else(|| {
+            let loose = if class.size() >= LOOSE_FROM { LOOSE_CLASSES } else { 0 };
+            (class.index() + 1..CLASSES).take(loose).find_map(|index| self.pop(Class::at(index)))
+        })
+    }
+
+    /// Says `false` if there is no room.
+    #[inline(always)]
+    pub fn keep(&mut self, cached: Cached) -> bool {
+        let class = cached.listing.entry.class();
+        let blocks = &mut self.classes[class.index()];
+        if blocks.len() == DEPTH || self.bytes + class.size() > self.limit {
+            return false;
+        }
+        if blocks.is_empty() {
+            blocks.reserve_exact(DEPTH);
+            self.occupied |= 1 << class.index();
+        }
+        blocks.push(cached);
+        self.bytes += class.size();
+        true
+    }
+
+    /// Gives up the largest block.
+    pub fn evict(&mut self) -> Option<Cached> {
+        loop {
+            let index = self.occupied.checked_ilog2()? as usize;
+            if let Some(cached) = self.pop(Class::at(index)) {
+                return Some(cached);
+            }
+            self.occupied &= !(1 << index);
+        }
+    }
+
+    /// Makes room after a block of `class` found none. A batch spares later visits to a pool that others use too.
+    pub fn make_room(&mut self, class: Class, batch: bool, mut give: impl FnMut(Cached)) {
+        let is_deep = self.classes[class.index()].len() == DEPTH;
+        let count = if batch || self.limit > FIRST_LIMIT { DEPTH / 2 } else { usize::from(!is_deep) };
+        std::iter::from_fn(|| if is_deep { self.pop(class) } else { self.evict() }).take(count).for_each(&mut give);
+    }
+
+    pub fn enlarge(&mut self) {
+        self.limit = (2 * self.limit).min(LAST_LIMIT);
+    }
+}

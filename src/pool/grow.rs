@@ -1,0 +1,60 @@
+//! Growth by segments and by whole blocks.
+
+use super::Pool;
+use super::block::{Block, Need};
+use super::heap::{Extent, HeapId};
+use super::shelf;
+use crate::base::{Bytes, MIB, Result};
+use crate::ranges::Lane;
+use crate::source::Source;
+
+/// The driver hands out device memory in multiples of this.
+const SEGMENT_GRAIN: Bytes = 2 * MIB;
+/// A segment up to this size takes large blocks of any size. In a larger one, a block fills at least a `PIN_RATIO`th.
+const SHARED_SEGMENT: Bytes = 128 * MIB;
+const PIN_RATIO: Bytes = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fit {
+    /// Grow by enough to spare the next few requests a driver call.
+    Roomy,
+    /// Memory is short: grow by as little as can be.
+    Tight,
+}
+
+impl Pool {
+    /// The pool's context must be current. It says whether the driver was needed after all.
+    pub(super) fn grow(&'static self, need: &Need, fit: Fit) -> Result<(Block, bool)> {
+        match need.heap() {
+            Some(heap) if need.source == Source::Pages => self.grow_pages(need, heap, fit),
+            Some(heap) => self.grow_segment(need, heap, fit).map(|block| (block, true)),
+            None => self.grow_whole(need).map(|block| (block, true)),
+        }
+    }
+
+    fn grow_segment(&'static self, need: &Need, heap: HeapId, fit: Fit) -> Result<Block> {
+        let budget = self.budget(need.kind());
+        let size = match fit {
+            Fit::Tight => need.size,
+            Fit::Roomy => need.size.next_multiple_of(SEGMENT_GRAIN),
+        };
+        let start = budget.spend(size, || need.source.allocate(size))?;
+        let mut state = self.lock_to_count();
+        state.ledger(need.kind()).grew(size, 1);
+        let tick = self.tick(&state);
+        let grown = state.heap(heap);
+        grown.extents.insert(start, Extent { size, page: None });
+        let span = grown.ranges.add_span(start, size, if size > SHARED_SEGMENT { size / PIN_RATIO } else { 0 });
+        let span = grown.ranges.put(span, Lane::CLEAN, tick);
+        let node = grown.ranges.take_front(span, need.size);
+        Ok(state.block(self, heap, node))
+    }
+
+    fn grow_whole(&'static self, need: &Need) -> Result<Block> {
+        let address = self.budget(need.kind()).spend(need.size, || need.source.allocate(need.size))?;
+        let mut state = self.lock_to_count();
+        state.ledger(need.kind()).grew(need.size, 1);
+        state.shelf.all.insert(address, (need.source, need.size));
+        Ok(shelf::whole(self, (need.source, need.size, address)))
+    }
+}

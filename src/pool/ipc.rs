@@ -1,0 +1,87 @@
+//! Sharing blocks with other processes. The driver exports only whole allocations, so a handle here carries an offset.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::binding::{current_pool, with_context};
+use super::context::Context;
+use super::wait::HAS_EXPORTED;
+use super::{records, registry};
+use crate::base::{Address, Bytes, Code, Error, Kind, PerProcess, Result, invalid};
+use crate::driver::IpcHandle;
+
+/// A block as another process can open it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shared {
+    /// The driver's handle of the allocation around the block.
+    pub handle: IpcHandle,
+    /// Where the exported address lies in that allocation.
+    pub offset: Bytes,
+    /// The bytes from there to the block's end.
+    pub size: Bytes,
+}
+
+/// For each address handed out: the start of its allocation, and its context, once for each open.
+type Opened = HashMap<Address, Vec<(Address, std::sync::Arc<Context>)>>;
+static OPENED: PerProcess<Mutex<Opened>> = PerProcess::new();
+
+fn refusal(address: Address, cause: &str) -> Error {
+    let advice = "Set CUDAPOOL_EXCLUSIVE=1 to give every block an allocation of its own";
+    Error::new(Code::NOT_SUPPORTED, format!("{address:#x} cannot be exported by IPC: {cause}. {advice}"))
+}
+
+const NO_LEGACY_IPC: &str = "it is made of mapped pages, like cudaMallocAsync memory";
+
+/// A fence holds back no other process, so from the first export on every free waits.
+fn begin_sharing() -> Result<()> {
+    HAS_EXPORTED.store(true, Relaxed);
+    registry::pools().filter(|pool| pool.has_open_fences()).try_for_each(|pool| pool.wait())
+}
+
+/// Succeeds if the driver's own export of `address` would open to the bytes that the caller means.
+pub fn ipc_check(address: Address) -> Result<()> {
+    registry::start();
+    if records::kind_of(address) != Some(Kind::Device) || records::starts_segment(address) {
+        return begin_sharing();
+    }
+    let block = records::query(address)?;
+    match block.segment {
+        Some(segment) if segment == block.address => begin_sharing(),
+        Some(_) => Err(refusal(address, "it shares a driver allocation, whose handle would open to another block")),
+        None => Err(refusal(address, NO_LEGACY_IPC)),
+    }
+}
+
+/// Names the device block around `address`, from there on, for other processes.
+pub fn ipc_export(address: Address) -> Result<Shared> {
+    let block = records::query(address)?;
+    if block.kind != Kind::Device {
+        return Err(invalid(format!("only device memory can be exported, and {address:#x} is {}", block.kind.name())));
+    }
+    let segment = block.segment.ok_or_else(|| refusal(address, NO_LEGACY_IPC))?;
+    begin_sharing()?;
+    let (pool, _) = records::owner(block.address).ok_or_else(|| records::not_a_block(block.address))?;
+    let handle = pool.inside().and_then(|_inside| crate::driver::driver()?.ipc_export(segment))?;
+    Ok(Shared { handle, offset: address - segment, size: block.address + block.size - address })
+}
+
+/// Maps another process's block into the current context. The driver counts the opens of one allocation.
+pub fn ipc_open(shared: &Shared) -> Result<Address> {
+    let base = with_context(None, |driver| driver.ipc_open(&shared.handle))?;
+    let address = base.wrapping_add(shared.offset);
+    OPENED.get().lock().entry(address).or_default().push((base, current_pool()?.1));
+    Ok(address)
+}
+
+/// Undoes one [`ipc_open`].
+pub fn ipc_close(address: Address) -> Result<()> {
+    let mut opened = OPENED.get().lock();
+    let opens = opened.get_mut(&address);
+    let (base, context) =
+        opens.and_then(Vec::pop).ok_or_else(|| invalid(format!("{address:#x} is not an open IPC block")))?;
+    opened.retain(|_, opens| !opens.is_empty());
+    drop(opened);
+    context.enter()?.map_or(Ok(()), |_entered| context.driver.ipc_close(base))
+}

@@ -1,0 +1,79 @@
+//! What a pool keeps under its lock.
+
+use std::sync::Arc;
+
+use super::Pool;
+use super::allowance::Allowance;
+use super::block::{Block, Need, Origin};
+use super::heap::{HEAPS, Heap, HeapId};
+use super::lanes::Lanes;
+use super::park::Parking;
+use super::shelf::Shelf;
+use super::slot::Slot;
+use super::stream::Stream;
+use crate::base::Kind;
+use crate::observe::{Ledger, Stats, Tally};
+use crate::ranges::{Effort, Lane, NodeId, Tick};
+
+#[derive(Default)]
+pub struct State {
+    pub heaps: [Heap; HEAPS],
+    pub shelf: Shelf,
+    pub lanes: Lanes,
+    pub parking: Parking,
+    pub ledgers: [Ledger; Kind::ALL.len()],
+    pub allowances: [Allowance; Kind::ALL.len()],
+    /// Every thread's caches and tallies for this pool.
+    pub slots: Vec<Arc<Slot>>,
+    pub tallies: Vec<Arc<Tally>>,
+}
+
+impl State {
+    #[inline(always)]
+    pub fn heap(&mut self, heap: HeapId) -> &mut Heap {
+        &mut self.heaps[usize::from(heap.0)]
+    }
+
+    #[inline(always)]
+    pub fn ledger(&mut self, kind: Kind) -> &mut Ledger {
+        &mut self.ledgers[kind as usize]
+    }
+
+    pub fn stats(&self, kind: Kind) -> Stats {
+        let tallies = if kind == Kind::Device { &self.tallies[..] } else { &[] };
+        self.ledgers[kind as usize].stats(tallies.iter().map(|tally| &**tally))
+    }
+
+    pub fn block(&mut self, pool: &'static Pool, heap: HeapId, node: NodeId) -> Block {
+        let range = &self.heap(heap).ranges[node];
+        Block { pool, source: heap.source(), address: range.start, size: range.size, origin: Origin::Heap(heap, node) }
+    }
+
+    /// A cached block that can be used at once.
+    pub fn take(&mut self, pool: &'static Pool, need: &Need, effort: Effort) -> Option<Block> {
+        let Some(heap) = need.heap() else {
+            return self.shelf.take(pool, need, effort);
+        };
+        let may_borrow = effort == Effort::Exhaustive || self.heap(heap.large()).reserved;
+        let borrowed = (may_borrow && heap != heap.large()).then_some(heap.large());
+        std::iter::once(heap).chain(borrowed).find_map(|heap| {
+            let ranges = &mut self.heap(heap).ranges;
+            if effort > Effort::Quick {
+                ranges.fuse(need.lane(), effort);
+            }
+            let node = ranges.take(need.lane(), need.size, effort)?;
+            Some(self.block(pool, heap, node))
+        })
+    }
+
+    /// Frees a range behind the work that `stream` has queued; with no stream, for anyone.
+    #[inline(always)]
+    pub fn put(&mut self, heap: HeapId, node: NodeId, stream: Option<&Stream>, tick: Tick) {
+        let ranges = &mut self.heap(heap).ranges;
+        match stream {
+            // Merged into ever newer frees, a range would never be seen to finish by the stream that wants it.
+            Some(stream) if stream.is_wanted() => ranges.put_apart(node, stream.lane, tick),
+            _ => drop(ranges.put(node, stream.map_or(Lane::CLEAN, |stream| stream.lane), tick)),
+        }
+    }
+}

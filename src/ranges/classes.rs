@@ -1,0 +1,68 @@
+//! Size classes of small blocks: steps of 512 bytes up to 16 KiB, then 16 to each doubling.
+
+use crate::base::{ALIGNMENT, Bytes, MIB};
+
+/// Blocks up to this size are small: they have a class, and live apart from large ones.
+pub const LARGEST_SMALL: Bytes = MIB;
+pub const CLASSES: usize = 128;
+
+/// Always below `CLASSES`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Class(u8);
+
+static SIZES: [u32; CLASSES] = {
+    let mut sizes = [0; CLASSES];
+    let mut class = 0;
+    while class < CLASSES {
+        let steps = if class < 16 { class + 1 } else { (class % 16 + 17) << (class / 16 - 1) };
+        sizes[class] = steps as u32 * ALIGNMENT as u32;
+        class += 1;
+    }
+    sizes
+};
+
+impl Class {
+    /// The smallest class that holds `size`, which is from 1 to `LARGEST_SMALL`.
+    #[inline(always)]
+    pub fn of(size: Bytes) -> Self {
+        let steps = (size - 1) / ALIGNMENT;
+        let shift = (steps | 16).ilog2() - 4;
+        Self::at((shift * 16) as usize + (steps >> shift) as usize)
+    }
+
+    #[inline(always)]
+    pub fn at(index: usize) -> Self {
+        Self((index % CLASSES) as u8)
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        usize::from(self.0) % CLASSES
+    }
+
+    #[inline(always)]
+    pub fn size(self) -> Bytes {
+        SIZES[self.index()].into()
+    }
+}
+
+/// The size of the block that serves a request of `size`.
+#[inline(always)]
+pub fn block_size(size: Bytes) -> Bytes {
+    if size <= LARGEST_SMALL { Class::of(size).size() } else { size.next_multiple_of(ALIGNMENT) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_size_gets_the_smallest_class_that_holds_it() {
+        for size in 1..=LARGEST_SMALL {
+            let class = Class::of(size);
+            assert!(class.size() >= size);
+            assert!(class.index() == 0 || Class::at(class.index() - 1).size() < size);
+        }
+        assert_eq!(Class::of(LARGEST_SMALL).index(), CLASSES - 1);
+    }
+}

@@ -1,0 +1,136 @@
+//! The record of one range. Records live on the host, never inside the memory that they describe.
+
+use std::ops::{Index, IndexMut};
+
+use crate::base::{Address, Bytes};
+
+/// A point on a pool's clock, which advances with every free.
+pub type Tick = u64;
+
+/// Who may use a free range at once. Only ranges of the same lane merge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lane(pub u32);
+
+impl Lane {
+    /// Addresses with no memory behind them.
+    pub const HOLE: Lane = Lane(0);
+    /// Memory with no pending work: anyone may use it.
+    pub const CLEAN: Lane = Lane(1);
+    /// From here on, each lane holds what one stream has freed.
+    pub const FIRST_STREAM: Lane = Lane(2);
+    /// Handed out.
+    pub(super) const TAKEN: Lane = Lane(u32::MAX);
+    /// A record that describes nothing.
+    pub(super) const UNUSED: Lane = Lane(u32::MAX - 1);
+
+    /// Whether ranges here are memory that no caller holds.
+    pub(super) fn is_idle(self) -> bool {
+        (Lane::CLEAN.0..Lane::UNUSED.0).contains(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    /// Stands for "no neighbour". Its record exists and may be written, which spares a branch at every link.
+    pub const NONE: NodeId = NodeId(0);
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(align(64))]
+pub struct Node {
+    pub start: Address,
+    pub size: Bytes,
+    /// When the last of these bytes was freed.
+    pub tick: Tick,
+    /// Smaller requests are not placed here, so that they cannot pin a huge segment.
+    pub least: Bytes,
+    pub lane: Lane,
+    /// Neighbours by address, within one span.
+    pub before: NodeId,
+    pub after: NodeId,
+    /// Neighbours in a bin's list.
+    pub(super) previous: NodeId,
+    pub(super) next: NodeId,
+    pub(super) bin: u16,
+}
+
+impl Node {
+    pub(super) const fn taken(start: Address, size: Bytes, least: Bytes) -> Self {
+        let none = NodeId::NONE;
+        Self {
+            start,
+            size,
+            tick: 0,
+            least,
+            lane: Lane::TAKEN,
+            before: none,
+            after: none,
+            previous: none,
+            next: none,
+            bin: 0,
+        }
+    }
+
+    pub fn end(&self) -> Address {
+        self.start + self.size
+    }
+}
+
+pub struct Nodes {
+    records: Vec<Node>,
+    /// Unused records, chained through `next`.
+    unused: NodeId,
+}
+
+impl Default for Nodes {
+    fn default() -> Self {
+        Self { records: vec![Node { lane: Lane::UNUSED, ..Node::taken(0, 0, 0) }], unused: NodeId::NONE }
+    }
+}
+
+impl Nodes {
+    #[inline(always)]
+    pub fn add(&mut self, node: Node) -> NodeId {
+        if self.unused == NodeId::NONE {
+            self.extend();
+        }
+        let id = self.unused;
+        self.unused = std::mem::replace(&mut self[id], node).next;
+        id
+    }
+
+    #[cold]
+    fn extend(&mut self) {
+        self.unused = NodeId(self.records.len().try_into().expect("fewer than 2^32 ranges"));
+        self.records.push(Node::taken(0, 0, 0));
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, id: NodeId) {
+        let next = std::mem::replace(&mut self.unused, id);
+        let node = &mut self[id];
+        (node.lane, node.next) = (Lane::UNUSED, next);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Node> {
+        self.records.iter()
+    }
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+
+    #[inline(always)]
+    fn index(&self, id: NodeId) -> &Node {
+        &self.records[id.0 as usize]
+    }
+}
+
+impl IndexMut<NodeId> for Nodes {
+    #[inline(always)]
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.records[id.0 as usize]
+    }
+}

@@ -1,0 +1,65 @@
+//! Walks over many ranges. Only calls that missed the cache pay for these.
+
+use super::{Effort, Lane, Node, NodeId, Ranges, Tick};
+use crate::base::{Address, Bytes};
+
+impl Ranges {
+    /// The free ranges of a lane, roughly from the largest down.
+    pub fn free_in(&self, lane: Lane) -> impl Iterator<Item = NodeId> {
+        let some = |id| (id != NodeId::NONE).then_some(id);
+        let list = move |head| std::iter::successors(some(head), move |&id| some(self[id].next));
+        self.lanes
+            .get(lane.0 as usize)
+            .into_iter()
+            .flat_map(move |bins| bins.descending().flat_map(move |bin| list(bins.head(bin))))
+    }
+
+    pub fn take_whole(&mut self, id: NodeId) -> NodeId {
+        self.take_front(id, self[id].size)
+    }
+
+    /// Makes clean what `lane` freed up to `finished`.
+    pub fn settle(&mut self, lane: Lane, finished: Tick) {
+        let ready: Vec<_> = self.free_in(lane).filter(|&id| self[id].tick <= finished).collect();
+        for id in ready {
+            self.take_whole(id);
+            self.put(id, Lane::CLEAN, self[id].tick);
+        }
+    }
+
+    /// Joins the largest runs of neighbours that `lane` may use into single ranges of that lane.
+    pub fn fuse(&mut self, lane: Lane, effort: Effort) {
+        if lane == Lane::CLEAN {
+            return;
+        }
+        let largest = |lane| self.free_in(lane).take(effort as usize);
+        let seeds: Vec<_> = largest(lane).chain(largest(Lane::CLEAN)).collect();
+        let usable = |node: &Node| node.lane == lane || node.lane == Lane::CLEAN;
+        for mut id in seeds {
+            // A seed that an earlier run swallowed is unused by now.
+            while usable(&self[id]) && (usable(&self[self[id].before]) || usable(&self[self[id].after])) {
+                for part in [self[id].before, self[id].after, id] {
+                    if self[part].lane == Lane::CLEAN {
+                        self.take_whole(part);
+                        self.put_apart(part, lane, self[part].tick);
+                    }
+                }
+                self.take_whole(id);
+                id = self.put(id, lane, self[id].tick);
+            }
+        }
+    }
+
+    /// Each stretch of idle memory, whatever its lanes.
+    pub fn idle_runs(&self) -> impl Iterator<Item = (Address, Bytes)> {
+        self.nodes.iter().filter(|node| node.lane.is_idle() && !self[node.before].lane.is_idle()).map(|first| {
+            let run =
+                std::iter::successors(Some(first), |node| Some(&self[node.after]).filter(|next| next.lane.is_idle()));
+            (first.start, run.map(|node| node.size).sum())
+        })
+    }
+
+    pub fn taken(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.lane == Lane::TAKEN)
+    }
+}

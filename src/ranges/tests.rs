@@ -1,0 +1,125 @@
+//! Random operations against a shadow map with one cell for each 512 bytes.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::base::ALIGNMENT;
+
+const CELLS: usize = 700;
+const BASE: Address = 1 << 40;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cell {
+    Taken,
+    /// The lane whose work may still touch it, and until when.
+    Free(Lane, Tick),
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Take(Lane, u64),
+    TakePart(Lane, u64),
+    Put(usize, Lane, bool),
+    Settle(Lane, Tick),
+    Fuse(Lane),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let lane = || (1..4u32).prop_map(Lane);
+    prop_oneof![
+        6 => (lane(), 1..90u64).prop_map(|(lane, cells)| Step::Take(lane, cells)),
+        1 => (lane(), 0..8u64).prop_map(|(lane, skip)| Step::TakePart(lane, skip)),
+        6 => (any::<usize>(), lane(), any::<bool>()).prop_map(|(which, lane, merge)| Step::Put(which, lane, merge)),
+        1 => (2..4u32, 0..20u64).prop_map(|(lane, age)| Step::Settle(Lane(lane), age)),
+        1 => lane().prop_map(Step::Fuse),
+    ]
+}
+
+fn cells(node: &Node) -> std::ops::Range<usize> {
+    ((node.start - BASE) / ALIGNMENT) as usize..((node.end() - BASE) / ALIGNMENT) as usize
+}
+
+/// Free ranges cover exactly the free cells, and never understate the work pending on one.
+fn check(ranges: &Ranges, shadow: &[Cell]) {
+    let mut covered = 0;
+    for lane in (1..4).map(Lane) {
+        for node in ranges.free_in(lane).map(|id| &ranges[id]) {
+            covered += cells(node).len();
+            for &cell in &shadow[cells(node)] {
+                let Cell::Free(owner, tick) = cell else { panic!("a taken cell is in a free range") };
+                assert!(owner == Lane::CLEAN || (owner == lane && tick <= node.tick));
+            }
+        }
+    }
+    assert_eq!(covered, shadow.iter().filter(|&&cell| cell != Cell::Taken).count());
+    assert_eq!(covered as u64 * ALIGNMENT, ranges.idle_runs().map(|run| run.1).sum::<u64>());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(2), ..Default::default() })]
+
+    #[test]
+    fn placement_agrees_with_a_shadow_map(steps in prop::collection::vec(step(), 1..250)) {
+        let mut ranges = Ranges::default();
+        let span = ranges.add_span(BASE, CELLS as u64 * ALIGNMENT, 0);
+        ranges.put(span, Lane::CLEAN, 0);
+        let (mut shadow, mut live) = (vec![Cell::Free(Lane::CLEAN, 0); CELLS], Vec::new());
+        for (now, step) in (1..).zip(steps) {
+            let mut taken = None;
+            match step {
+                Step::Take(lane, count) => {
+                    ranges.fuse(lane, Effort::Exhaustive);
+                    let size = count * ALIGNMENT;
+                    let fits = [lane, Lane::CLEAN].iter().any(|&lane| ranges.free_in(lane).any(|id| ranges[id].size >= size));
+                    taken = ranges.take(lane, size, Effort::Exhaustive).map(|id| (id, lane));
+                    prop_assert_eq!(taken.map(|(id, _)| ranges[id].size), fits.then_some(size));
+                }
+                Step::TakePart(lane, skip) => {
+                    taken = ranges.find(lane, (skip + 1) * ALIGNMENT, Effort::Quick).map(|id| {
+                        (ranges.take_part(id, ranges[id].start + skip * ALIGNMENT, ALIGNMENT), lane)
+                    });
+                }
+                Step::Put(which, lane, merge) if !live.is_empty() => {
+                    let id = live.swap_remove(which % live.len());
+                    shadow[cells(&ranges[id])].fill(Cell::Free(lane, now));
+                    if merge || lane == Lane::CLEAN { ranges.put(id, lane, now); } else { ranges.put_apart(id, lane, now) }
+                }
+                Step::Put(..) => {}
+                Step::Settle(lane, age) => {
+                    let finished = now - age.min(now);
+                    for cell in &mut shadow {
+                        if matches!(*cell, Cell::Free(owner, tick) if owner == lane && tick <= finished) {
+                            *cell = Cell::Free(Lane::CLEAN, 0);
+                        }
+                    }
+                    ranges.settle(lane, finished);
+                }
+                Step::Fuse(lane) => ranges.fuse(lane, Effort::Quick),
+            }
+            if let Some((id, lane)) = taken {
+                for cell in &mut shadow[cells(&ranges[id])] {
+                    prop_assert!(matches!(*cell, Cell::Free(owner, _) if owner == lane || owner == Lane::CLEAN));
+                    *cell = Cell::Taken;
+                }
+                live.push(id);
+            }
+            check(&ranges, &shadow);
+        }
+        for id in live {
+            ranges.put(id, Lane::CLEAN, 0);
+        }
+        (2..4).for_each(|lane| ranges.settle(Lane(lane), Tick::MAX));
+        let whole = ranges.take(Lane::CLEAN, CELLS as u64 * ALIGNMENT, Effort::Quick);
+        prop_assert!(whole.is_some_and(|id| ranges.is_whole_span(id)));
+    }
+}
+
+#[test]
+fn a_small_request_enters_a_huge_span_only_as_a_last_resort() {
+    let mut ranges = Ranges::default();
+    let span = ranges.add_span(BASE, 1 << 30, 1 << 27);
+    ranges.put(span, Lane::CLEAN, 0);
+    assert!(ranges.find(Lane::CLEAN, 1 << 21, Effort::Careful).is_none());
+    assert!(ranges.find(Lane::CLEAN, 1 << 27, Effort::Quick).is_some());
+    assert!(ranges.find(Lane::CLEAN, 1 << 21, Effort::Exhaustive).is_some());
+}
