@@ -1,5 +1,7 @@
 //! The `cudapool` command.
 
+mod installed;
+mod replay;
 mod report;
 mod trace;
 
@@ -20,12 +22,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Play a trace through the pool, to see what it holds and whether it fits
+    Replay(replay::Args),
     /// Turn a trace into one HTML page that shows where the memory went
     Report(report::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Replay(args) => replay::run(args),
         Command::Report(args) => report::run(args),
     };
     outcome.unwrap_or_else(|error| {

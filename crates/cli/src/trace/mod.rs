@@ -20,7 +20,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use columns::Columns;
 pub use ledger::{Block, Ledger};
 use lines::{Ending, Lines};
-pub use row::{Action, Budget, Kind, MAX_DEVICES, Row};
+pub use row::{Action, Budget, Kind, Row};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 

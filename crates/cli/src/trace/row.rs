@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 
 use super::columns::{Column, Fields};
 
-pub const MAX_DEVICES: u8 = 64;
+const MAX_DEVICES: u8 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {

@@ -1,0 +1,23 @@
+//! Finds the libraries that ship with the command, in a build folder or an installation.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+/// The first of `names` that exists beside the command or in a library folder of its prefix.
+pub fn find(names: &[&str]) -> Result<PathBuf> {
+    let command = env::current_exe().context("cannot tell where the cudapool command is")?;
+    let beside = command.parent().context("the cudapool command is in no folder")?;
+    let prefix = beside.parent().unwrap_or(beside);
+    let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
+    let folders = [beside.to_owned(), prefix.join("lib"), prefix.join("lib64"), prefix.join(multiarch)];
+    let mut paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    paths.find(|path| path.is_file()).with_context(|| {
+        format!(
+            "cannot find {} in {} or in the lib folder beside it; in a checkout, `cargo build --release --workspace` builds it",
+            names.join(" or "),
+            beside.display()
+        )
+    })
+}
