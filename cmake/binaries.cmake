@@ -24,7 +24,7 @@ else()
 endif()
 
 foreach(name binary IN ZIP_LISTS cargo_names binaries)
-  list(APPEND steps COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${cargo_output_dir}/${name}" "${binary}" || true)
+  list(APPEND steps COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${cargo_output_dir}/${name}" "${binary}")
 endforeach()
 
 # Runs on every build, since only cargo knows what is stale. An unchanged file keeps its date, so nothing relinks.

@@ -21,7 +21,7 @@ install(FILES "${CUDAPOOL_LIBRARY_DIR}/libcudapool.so.0" TYPE LIB RENAME ${libra
 install(FILES "${CUDAPOOL_PRELOAD_LIBRARY}" TYPE LIB)
 install(PROGRAMS "${CUDAPOOL_CLI}" TYPE BIN)
 install(DIRECTORY include/ TYPE INCLUDE)
-install(FILES README.md LICENSE-APACHE LICENSE-MIT DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/cudapool")
+install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/cudapool")
 install(FILES crates/cli/page/uplot/LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/cudapool" RENAME LICENSE-uPlot)
 
 # No loader searches this folder, so the simulated driver is never mistaken for the real one.
