@@ -26,7 +26,7 @@ CASE(tiny_program_stays_tiny, "sim gpu backings") {
 }
 
 CASE(segments_serve_where_the_device_cannot_map, "sim") {
-  setenv("CUDAPOOL_SIM_VMM", "0", 1);
+  setenv("CUDAPOOL_SIM_VIRTUAL_MEMORY", "0", 1);
   cu::open();
   void *block = take_on(nullptr, 4 * MiB);
   CHECK_NE(query(block).segment, nullptr);
