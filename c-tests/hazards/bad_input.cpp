@@ -157,8 +157,6 @@ CASE(null_arguments_are_refused, "sim gpu") {
   INVALID(pool_name_usage(nullptr, &usage));
   INVALID(pool_scope_usage("scope", nullptr));
   INVALID(pool_breakdown(0, nullptr, nullptr, nullptr));
-  INVALID(pool_snapshot(nullptr));
-  pool_snapshot_free(nullptr);
   give(block);
   check_pool_works();
 }

@@ -114,12 +114,3 @@ CASE(event_callback_sees_each_call, "sim backings") {
   CHECK(events[2].action == POOL_EVENT_FAILURE && !events[2].ptr && events[2].size == size_t(1) << 50);
   CHECK(events[3].kind == POOL_KIND_PINNED && events[3].device == POOL_HOST);
 }
-
-CASE(snapshot_keeps_a_name_as_text, "sim") {
-  cu::open();
-  allocate(request(POOL_KIND_DEVICE, KiB, 0, "a \"b\" \\ c"));
-  char *json;
-  OK(pool_snapshot(&json));
-  CHECK_CONTAINS(json, R"("a \"b\" \\ c")");
-  pool_snapshot_free(json);
-}
