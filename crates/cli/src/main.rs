@@ -3,6 +3,7 @@
 mod installed;
 mod replay;
 mod report;
+mod run;
 mod trace;
 
 use std::process::ExitCode;
@@ -22,6 +23,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a program with its CUDA memory pooled, with no rebuild
+    Run(run::Args),
     /// Play a trace through the pool, to see what it holds and whether it fits
     Replay(replay::Args),
     /// Turn a trace into one HTML page that shows where the memory went
@@ -30,6 +33,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Run(args) => run::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Report(args) => report::run(args),
     };

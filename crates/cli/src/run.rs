@@ -1,0 +1,110 @@
+//! `cudapool run`: starts a command under the preload.
+
+mod flags;
+mod supervise;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::installed;
+
+const EXAMPLES: &str = "\
+Examples:
+  cudapool run -- ./app                         pool the program's CUDA memory
+  cudapool run --stats -- python train.py       and say at exit what was pooled
+  cudapool run --limit 8G --free fence -- ./app hold at most 8 GiB; let frees return at once
+  cudapool run --trace app.csv -- ./app         log allocations for `cudapool report`
+  mpirun -n 2 cudapool run --trace rank%r.csv -- ./app";
+
+const NOTHING_SEEN: &str = "\
+cudapool: no CUDA allocation was intercepted. The likely reasons:
+  - the program did not use a GPU, or ended before it allocated
+  - it uses only cudaMallocAsync or its own mappings (cuMemCreate), which stay with the driver
+  - it is statically linked or set-user-id, so the loader ignores LD_PRELOAD
+  - a launcher (sudo, ssh, docker) dropped LD_PRELOAD: put `cudapool run` after it, next to the program";
+
+/// Names a file to which the preload adds a byte in each process that allocates.
+const WITNESS_VARIABLE: &str = "_CUDAPOOL_WITNESS";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    /// Use the simulated driver, which needs no GPU and runs no kernels
+    #[arg(long)]
+    simulate: bool,
+    #[command(flatten)]
+    options: flags::Flags,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (program, arguments) = args.command.split_first().context("no command was given")?;
+    let mut command = Command::new(program);
+    command.args(arguments).envs(args.options.0);
+    preload(&mut command, &installed::find(&["libcudapool_preload.so"])?)?;
+    if args.simulate {
+        // Its SONAME is libcuda.so.1, so it answers every later request for the driver.
+        preload(&mut command, &installed::find(&["libcudapool_sim.so", "cudapool/sim/libcuda.so.1"])?)?;
+    }
+    if !wants_statistics(&command) {
+        return Ok(cannot_start(program, &command.exec()));
+    }
+
+    // Only a parent can tell that none of the command's processes allocated.
+    let witness = tempfile::NamedTempFile::with_prefix("cudapool-").context("cannot create a temporary file")?;
+    let status = match supervise::run(command.env(WITNESS_VARIABLE, witness.path())) {
+        Ok(status) => status,
+        Err(error) => return Ok(cannot_start(program, &error)),
+    };
+    if witness.as_file().metadata().is_ok_and(|file| file.len() == 0) {
+        eprintln!("{NOTHING_SEEN}");
+    }
+    drop(witness);
+    Ok(supervise::mirror(status))
+}
+
+/// Adds a library after those already preloaded: sanitizers must come first, and other interposers then chain to ours.
+fn preload(command: &mut Command, library: &Path) -> Result<()> {
+    let text = library.to_string_lossy();
+    ensure!(!text.contains([':', ';']), "the loader cannot preload {text}: its path has a colon or a semicolon");
+    match (library.parent(), library.file_name()) {
+        // A space separates the entries of LD_PRELOAD, but not those of the search path.
+        (Some(folder), Some(name)) if text.contains(' ') => {
+            let search_path = joined([Some(folder.into()), variable(command, "LD_LIBRARY_PATH")]);
+            command.env("LD_LIBRARY_PATH", search_path);
+            preload(command, name.as_ref())?;
+        }
+        _ => {
+            let libraries = joined([variable(command, "LD_PRELOAD"), Some(library.into())]);
+            command.env("LD_PRELOAD", libraries);
+        }
+    }
+    Ok(())
+}
+
+fn joined(lists: [Option<OsString>; 2]) -> OsString {
+    lists.into_iter().flatten().filter(|list| !list.is_empty()).collect::<Vec<_>>().join(OsStr::new(":"))
+}
+
+/// The value that the command will see.
+fn variable(command: &Command, name: &str) -> Option<OsString> {
+    let set = command.get_envs().find(|(key, _)| *key == name).and_then(|(_, value)| value);
+    set.map(OsStr::to_owned).or_else(|| env::var_os(name))
+}
+
+fn wants_statistics(command: &Command) -> bool {
+    variable(command, "CUDAPOOL_STATS").is_some_and(|value| cudapool::options::means_on(&value.to_string_lossy()))
+}
+
+/// Gives the status that a shell would.
+fn cannot_start(program: &OsStr, error: &io::Error) -> ExitCode {
+    eprintln!("cudapool: cannot run {}: {error}", program.display());
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+}
