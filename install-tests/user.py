@@ -51,6 +51,7 @@ def check_cmake_project(folder: Path, driver: Path, *options: str, **variables: 
     run("cmake", "--build", build, cwd=None, fails=False, **variables)
     assert run(build / "linked", LD_LIBRARY_PATH=driver) == POOLED
     assert run(build / "interposed", LD_LIBRARY_PATH=driver).endswith(POOLED)
+    assert "[libcudapool_preload.so]" in run("readelf", "--dynamic", build / "indirect")
     return build
 
 

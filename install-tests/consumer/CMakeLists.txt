@@ -11,13 +11,17 @@ elseif(FROM_FOLDER)
 else()
   find_package(cudapool ${WANTED_VERSION} REQUIRED)
 endif()
-enable_testing()
 
 # As on Ubuntu, where the linker drops libraries that look unused.
 add_link_options(LINKER:--as-needed)
 
 add_executable(linked linked.c)
 target_link_libraries(linked PRIVATE cudapool::cudapool)
+
+# Like a program on CUDA's shared runtime, this one names no symbol that the preload has.
+file(WRITE "${PROJECT_BINARY_DIR}/empty.c" "int main(void) { return 0; }")
+add_executable(indirect "${PROJECT_BINARY_DIR}/empty.c")
+target_link_libraries(indirect PRIVATE cudapool::preload)
 
 add_executable(interposed unmodified.c)
 target_link_libraries(interposed PRIVATE cudapool::preload ${CMAKE_DL_LIBS})
