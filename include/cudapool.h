@@ -583,6 +583,17 @@ pool_status pool_ipc_open(void **ptr, const struct pool_ipc_handle_t *handle);
  */
 pool_status pool_ipc_close(void *ptr);
 
+/**
+ * The whole state of the pool as JSON: options, limits, statistics, and every driver allocation and block. It takes
+ * time in proportion to the blocks, and makes no driver call. Give the text to `pool_snapshot_free`.
+ */
+pool_status pool_snapshot(char **json);
+
+/**
+ * Frees the text of `pool_snapshot`, whose length must be unchanged. NULL is allowed.
+ */
+void pool_snapshot_free(char *json);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

@@ -10,6 +10,7 @@ mod control;
 mod inspect;
 mod memory;
 mod sharing;
+mod snapshot;
 mod types;
 
 pub use arrays::*;
@@ -18,4 +19,5 @@ pub use control::*;
 pub use inspect::*;
 pub use memory::*;
 pub use sharing::*;
+pub use snapshot::*;
 pub use types::*;

@@ -3,6 +3,7 @@
 pub mod callbacks;
 mod counters;
 mod event;
+pub mod json;
 pub mod labels;
 
 pub use counters::{Ledger, Stats, Tally};

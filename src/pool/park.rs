@@ -110,6 +110,10 @@ impl Parking {
         Some(held.swap_remove(at).block)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Parked> {
+        self.waiting.iter().chain(self.graphs.iter().flat_map(|(_, held)| held))
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&Block) -> bool) {
         let lists = std::iter::once(&mut self.waiting).chain(self.graphs.iter_mut().map(|(_, held)| held));
         lists.for_each(|list| list.retain(|parked| keep(&parked.block)));
