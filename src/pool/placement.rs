@@ -75,10 +75,14 @@ impl Demand {
         let ((missing, bridges), id) = sites.min_by_key(|&((missing, _), id)| (missing, heap.ranges[id].size))?;
         let hole = heap.ranges[id];
         let beside = std::iter::once(hole.before).chain(bridges.then_some(hole.after));
-        let neighbours: Vec<_> =
+        let mut neighbours: Vec<_> =
             beside.map(|id| (id, heap.ranges[id])).filter(|(_, range)| self.can_use(range)).collect();
-        for &(id, _) in &neighbours {
-            heap.ranges.take_whole(id);
+        // What the block does not reach stays in the heap, where its pages can be moved into the hole.
+        let mut lacking = self.size.saturating_sub(hole.size);
+        for (id, range) in &mut neighbours {
+            let part = if *id == hole.before { range.size } else { lacking };
+            lacking = lacking.saturating_sub(part);
+            *id = heap.ranges.take_front(*id, part);
         }
 
         let wanted = if self.may_move { missing.saturating_sub(self.spare) } else { 0 };
