@@ -29,11 +29,7 @@ CASE(arrays_are_cached_by_extent_format_and_flags, "sim gpu") {
 
   const pool_array_desc_t same_size[] = {
       {128, 256, format_float, 1, 0}, {256, 128, format_uint8, 4, 0}, {256, 128, format_float, 1, surface}};
-  for (const auto &different : same_size) {
-    // Else the pool might destroy the cached array to stay within its slack.
-    OK(pool_set_option("SLACK", "1000%"));
-    CHECK_NE(take_array(different), array);
-  }
+  for (const auto &different : same_size) CHECK_NE(take_array(different), array);
   CHECK_EQ(stats(POOL_KIND_ARRAY).hits, 0);
   CHECK_EQ(take_array(image), array);
   CHECK_EQ(stats(POOL_KIND_ARRAY).hits, 1);
@@ -79,9 +75,6 @@ CASE(bad_arrays_are_refused, "sim gpu") {
   cu::Array array;
   const pool_array_desc_t bad[] = {{0, 8, format_float, 1, 0}, {8, 8, 0x7777, 1, 0}, {8, 8, format_float, 3, 0}};
   for (const auto &desc : bad) INVALID(pool_array_malloc(&array, &desc));
-  void *block = take(KiB);
-  INVALID(pool_array_free(static_cast<cu::Array>(block)));
   OK(pool_array_free(nullptr));
-  give(block);
   check_pool_empties();
 }

@@ -27,13 +27,14 @@ CASE(every_kind_is_cached_and_counted_apart, "sim gpu") {
   pool_status (*const calls[])(void **, size_t) = {pool_malloc, pool_malloc_managed, pool_malloc_host,
                                                    pool_malloc_write_combined, pool_malloc_system};
   for (pool_kind kind : linear_kinds) {
-    void *block;
+    void *block, *again;
     OK(calls[kind](&block, 64 * KiB));
     CHECK_EQ(pool_kind_of(block), kind);
     CHECK_EQ(stats(kind).active_bytes, 64 * KiB);
     OK(pool_free(block));
     CHECK_EQ(pool_kind_of(block), kind);
-    CHECK_EQ(allocate(request(kind, 64 * KiB)), block);
+    OK(calls[kind](&again, 64 * KiB));
+    CHECK_EQ(again, block);
     CHECK_EQ(stats(kind).allocations, 2);
     CHECK_EQ(stats(kind).driver_allocations, 1);
   }
@@ -93,7 +94,8 @@ CASE(zero_fill_holds_for_reused_blocks, "sim gpu backings frees") {
   const cu::Stream stream = new_stream();
   for (pool_kind kind : linear_kinds) {
     for (uint32_t order : {0, POOL_STREAM_ORDERED}) {
-      void *dirty = allocate(request(kind, 5000, order), stream);
+      // Named, so that it goes back to the pool and not to this thread's cache, which the general call passes by.
+      void *dirty = allocate(request(kind, 5000, order, "dirty"), stream);
       slow_fill_any(kind, dirty, 5000, stream);
       if (kind == POOL_KIND_SYSTEM && !order) synchronize();
       OK(order ? pool_free_async(dirty, stream) : pool_free(dirty));

@@ -13,7 +13,7 @@ CASE(limit_bounds_held_bytes, "sim gpu backings preload") {
   setenv("CUDAPOOL_LIMIT", "256M", 1);
   cu::open();
   std::vector<void *> blocks;
-  for (void *block; try_take(&block, 3 * MiB) == POOL_SUCCESS;) blocks.push_back(block);
+  for (void *block; try_take(&block, 7500 * KiB) == POOL_SUCCESS;) blocks.push_back(block);
   CHECK_LE(device_stats().peak_held_bytes, 256 * MiB);
   CHECK_GE(device_stats().active_bytes, 220 * MiB);
   for (void *block : blocks) give(block);
@@ -132,11 +132,12 @@ CASE(trim_keeps_what_it_is_told_and_releasable_foretells_it, "sim gpu backings")
   CHECK_LE(device_stats().cached_bytes, 130 * MiB);
   CHECK_GE(device_stats().cached_bytes, 64 * MiB);
 
-  void *blocks[8];
+  void *blocks[8], *large = take(128 * MiB);
   for (void *&block : blocks) block = take(3 * MiB);
   for (int index : {0, 1, 2, 5}) give(blocks[index]);
   take(KiB);
   give(take(300 * KiB));
+  give(large);
   size_t releasable;
   OK(pool_releasable(0, &releasable));
   const uint64_t held = device_stats().held_bytes;
@@ -215,7 +216,7 @@ CASE(oom_message_explains, "sim gpu") {
   void *block;
   const pool_request_t too_much = request(POOL_KIND_DEVICE, 100 * MiB, 0, "logits");
   REFUSED(pool_allocate(&block, &too_much, nullptr), POOL_ERROR_OUT_OF_MEMORY);
-  for (const char *part : {"100", "192", "256", "active", "cached", "largest free", "limit", "driver", "logits",
+  for (const char *part : {"100", "192", "256", "Active", "cached", "largest free", "limit", "driver", "logits",
                            "model/step", "weights"})
     CHECK_CONTAINS(pool_last_error(), part);
 }

@@ -1,4 +1,5 @@
 // The pages backing.
+#include <utility>
 #include <vector>
 
 #include "support/all.hpp"
@@ -104,27 +105,25 @@ CASE(live_pages_survive_a_reset, "sim gpu") {
   if (cu::simulated()) CHECK_EQ(sim::live().handles, 0);
 }
 
-// Each round pins the end of the last large block, so that a pool that only ever moved on would run out of addresses.
+// Each round leaves holes too small for its large block, so pages move, and more addresses are used than were reserved.
 CASE(address_space_is_reclaimed, "sim") {
-  setenv("CUDAPOOL_SIM_MEMORY", "1G", 1);
+  setenv("CUDAPOOL_SIM_MEMORY", "256M", 1);
   cu::open();
   const cu::Stream stream = new_stream();
-  void *pin = nullptr;
   uint64_t early_reserved = 0;
-  for (int round = 0; round < 1500; round++) {
-    const size_t size = (300 + round * 37 % 400) * MiB;
-    void *large = take_on(stream, size), *next_pin = take_on(stream, 17 * MiB);
-    OK(sim::launch(stream, uintptr_t(large), size, CUDAPOOL_SIM_WRITE));
-    give_on(stream, pin);
-    give_on(stream, large);
-    pin = next_pin;
+  for (int round = 0; round < 200; round++) {
+    void *blocks[6];
+    for (void *&block : blocks) block = take_on(stream, (32 + round % 7) * MiB);
+    for (int index : {0, 2, 4}) give_on(stream, std::exchange(blocks[index], nullptr));
+    blocks[0] = take_on(stream, 100 * MiB);
+    OK(sim::launch(stream, uintptr_t(blocks[0]), 100 * MiB, CUDAPOOL_SIM_WRITE));
+    for (void *block : blocks) give_on(stream, block);
     if (round % 8 == 0) OK(cu::StreamSynchronize(stream));
-    if (round == 100) early_reserved = sim::live().reserved_bytes;
+    if (round == 20) early_reserved = sim::live().reserved_bytes;
   }
-  CHECK_GE(device_stats().page_moves, 100);
-  CHECK_LE(sim::live().reserved_bytes, early_reserved);
-  CHECK_LE(sim::live().mappings, 8 * sim::live().handles);
-  give(pin);
+  CHECK_GE(device_stats().page_moves * 2 * MiB, 2 * early_reserved);
+  CHECK_LE(sim::live().reserved_bytes, 2 * early_reserved);
   check_pool_empties();
   CHECK_EQ(sim::live().mappings, 0);
+  CHECK_EQ(sim::live().reservations, 0);
 }

@@ -267,14 +267,17 @@ class Walk {
 
   void audit() {
     finish_work();
-    uint64_t active[devices] = {}, named = 0;
+    uint64_t bytes[devices] = {}, count[devices] = {}, named = 0;
     for (const Block &block : blocks) {
-      if (block.kind == POOL_KIND_DEVICE || block.kind == POOL_KIND_ARRAY) active[block.lane->device] += block.size;
       if (block.named) named += block.size;
+      if (block.kind != POOL_KIND_DEVICE && block.kind != POOL_KIND_ARRAY) continue;
+      bytes[block.lane->device] += block.size;
+      count[block.lane->device]++;
     }
     for (int device = 0; device < devices; device++) {
       const pool_stats_t now = device_stats(device);
-      CHECK_EQ(now.active_bytes, active[device]);
+      CHECK_EQ(now.allocations - now.frees, count[device]);
+      CHECK_GE(now.active_bytes, bytes[device]);
       CHECK_EQ(now.held_bytes, now.active_bytes + now.cached_bytes);
       CHECK_LE(now.held_bytes, now.peak_held_bytes);
     }

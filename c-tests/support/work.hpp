@@ -34,7 +34,7 @@ class Gate {
 // Polls for up to ten seconds.
 template <class Condition>
 bool eventually(Condition condition) {
-  for (int i = 0; i < 2000; i++, sleep_ms(5))
+  for (int i = 0; i < 10000; i++, sleep_ms(1))
     if (condition()) return true;
   return false;
 }
