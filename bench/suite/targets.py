@@ -83,9 +83,12 @@ def footprint_targets(results: Results) -> Iterator[Target]:
 
 def tracing_targets(results: Results) -> Iterator[Target]:
     plain, traced = (results.figure(a, "mixed", "ns_per_pair") for a in ("cudapool", "cudapool-traced"))
-    yield Target("tracing: ns per event", (traced - plain) / 2 if plain and traced else None, "<", 1000)
-    lost = results.figure("cudapool-traced", "threads-8", "lost_rows")
-    yield Target("tracing: rows lost by 8 threads", lost, "<=", 0)
+    # The cost means nothing unless every event was written.
+    complete = results.figure("cudapool-traced", "mixed", "lost_rows") == 0
+    yield Target("tracing: ns per event", (traced - plain) / 2 if complete and plain and traced else None, "<", 1000)
+    yield Target(
+        "tracing: rows lost by 8 threads", results.figure("cudapool-traced", "threads-8", "lost_rows"), "<=", 0
+    )
 
 
 def median_seconds(results: Results, workload: str, setting: str) -> float | None:
