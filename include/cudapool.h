@@ -31,6 +31,28 @@ struct CUarray_st;  /* what CUarray points to; a cudaArray_t can be cast to it *
 /** Device memory on the current device, in no stream's order. */
 #define POOL_REQUEST_INIT {0, 0, NULL, POOL_KIND_DEVICE, POOL_CURRENT_DEVICE, 0, 0, {0, 0, 0, 0}}
 
+/** An empty mirror with its own pinned host side. */
+#define POOL_MIRROR_INIT {0, NULL, NULL, POOL_CURRENT_DEVICE, 0, {0, 0, 0, 0}}
+
+#define POOL_SIDE_HOST 0
+
+#define POOL_SIDE_DEVICE 1
+
+/**
+ * Access to a mirror's side: it is brought up to date first, with a copy only if it is stale.
+ */
+#define POOL_READ 1
+
+/**
+ * Access to a mirror's side: the other side becomes stale. Without `POOL_READ`, the caller will write every byte.
+ */
+#define POOL_WRITE 2
+
+/**
+ * Mirror flag: its own host side is system memory, not pinned.
+ */
+#define POOL_MIRROR_PAGEABLE 1
+
 /**
  * Accepted wherever a device's number is.
  */
@@ -76,6 +98,20 @@ struct CUarray_st;  /* what CUarray points to; a cudaArray_t can be cast to it *
 #define POOL_EVENT_FREE 1
 
 #define POOL_EVENT_FAILURE 2
+
+/**
+ * Owns blocks, and frees them when it ends. A handle that is not live gives `POOL_ERROR_INVALID_VALUE`.
+ */
+typedef struct pool_group_t pool_group_t;
+
+/**
+ * The same bytes on the host and on a device, each side with a flag that says whether it is valid.
+ *
+ * A copy runs in the order of the stream that the call names, and has finished when the call returns. A call that
+ * reaches the device side with another stream than the last one first waits for the device. A handle that is not
+ * live gives `POOL_ERROR_INVALID_VALUE`.
+ */
+typedef struct pool_mirror_t pool_mirror_t;
 
 /**
  * `cudaError_t`'s numbers. A failure of the driver is passed on with its own number.
@@ -132,6 +168,77 @@ typedef struct pool_event_t {
 } pool_event_t;
 
 typedef void (*pool_event_callback)(const struct pool_event_t *event, void *user);
+
+/**
+ * What to allocate. Start from `POOL_REQUEST_INIT`.
+ */
+typedef struct pool_request_t {
+  size_t size;
+  /**
+   * 0, or a power of two up to 1 GiB. No block is aligned to less than 512.
+   */
+  size_t alignment;
+  /**
+   * NULL, or up to 1024 bytes, which are copied.
+   */
+  const char *name;
+  pool_kind kind;
+  int device;
+  /**
+   * `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`.
+   */
+  uint32_t flags;
+  /**
+   * `cudaHostAlloc`'s flags for the pinned kinds; `cudaMallocManaged`'s for managed memory, where 0 means global.
+   */
+  uint32_t driver_flags;
+  /**
+   * Must be zero.
+   */
+  uint64_t reserved[4];
+} pool_request_t;
+
+/**
+ * The type of a tensor's elements: one of `POOL_ELEMENT_*`.
+ */
+typedef int pool_element;
+
+/**
+ * A dense tensor, or one shard of it. Zero it, and then set what you need.
+ */
+typedef struct pool_tensor_desc_t {
+  pool_element element;
+  /**
+   * Up to 32. With 0, the tensor is one element.
+   */
+  uint32_t rank;
+  /**
+   * The `rank` extents of the whole tensor.
+   */
+  const size_t *shape;
+  /**
+   * Which of the equal parts along the first dimension, from 0.
+   */
+  uint32_t shard_index;
+  /**
+   * How many parts. Both 0 and 1 mean the whole tensor.
+   */
+  uint32_t shard_count;
+  /**
+   * Must be zero.
+   */
+  uint64_t reserved[5];
+} pool_tensor_desc_t;
+
+/**
+ * What the live blocks of a name or scope add up to, in the sizes asked for.
+ */
+typedef struct pool_usage_t {
+  const char *label;
+  uint64_t bytes;
+  uint64_t peak_bytes;
+  uint64_t blocks;
+} pool_usage_t;
 
 /**
  * 256 bytes, for good. Active is what callers hold, in block sizes; held is what the pool has from the driver.
@@ -195,16 +302,6 @@ typedef struct pool_block_t {
 } pool_block_t;
 
 /**
- * What the live blocks of a name or scope add up to, in the sizes asked for.
- */
-typedef struct pool_usage_t {
-  const char *label;
-  uint64_t bytes;
-  uint64_t peak_bytes;
-  uint64_t blocks;
-} pool_usage_t;
-
-/**
  * Where a device's memory is: total = active + cached + gap + other + free.
  */
 typedef struct pool_breakdown_t {
@@ -233,33 +330,58 @@ typedef struct pool_breakdown_t {
 typedef void (*pool_usage_callback)(const struct pool_usage_t *usage, void *user);
 
 /**
- * What to allocate. Start from `POOL_REQUEST_INIT`.
+ * What to mirror. Start from `POOL_MIRROR_INIT`.
  */
-typedef struct pool_request_t {
+typedef struct pool_mirror_desc_t {
   size_t size;
   /**
-   * 0, or a power of two up to 1 GiB. No block is aligned to less than 512.
+   * The caller's array, which must outlive the mirror. With NULL the mirror has its own, filled with zeros.
    */
-  size_t alignment;
+  void *host;
   /**
-   * NULL, or up to 1024 bytes, which are copied.
+   * NULL, or the name of its blocks.
    */
   const char *name;
-  pool_kind kind;
+  /**
+   * `POOL_CURRENT_DEVICE` is the device of the first stream that asks for the device side.
+   */
   int device;
   /**
-   * `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`.
+   * `POOL_MIRROR_PAGEABLE`, or 0.
    */
   uint32_t flags;
-  /**
-   * `cudaHostAlloc`'s flags for the pinned kinds; `cudaMallocManaged`'s for managed memory, where 0 means global.
-   */
-  uint32_t driver_flags;
   /**
    * Must be zero.
    */
   uint64_t reserved[4];
-} pool_request_t;
+} pool_mirror_desc_t;
+
+/**
+ * A mirror's flags and counters.
+ */
+typedef struct pool_mirror_state_t {
+  size_t size;
+  /**
+   * Transfers from the host side to the device side.
+   */
+  uint64_t to_device;
+  /**
+   * Transfers from the device side to the host side.
+   */
+  uint64_t to_host;
+  /**
+   * Transfers from another mirror's device side.
+   */
+  uint64_t device_to_device;
+  int host_valid;
+  int device_valid;
+  int device_allocated;
+  /**
+   * `POOL_CURRENT_DEVICE` until it is known.
+   */
+  int device;
+  uint64_t reserved[6];
+} pool_mirror_state_t;
 
 typedef void (*pool_deleter)(void *ptr, void *user);
 
@@ -272,6 +394,43 @@ typedef struct pool_ipc_handle_t {
   uint64_t size;
   uint64_t reserved[6];
 } pool_ipc_handle_t;
+
+#define POOL_ELEMENT_BOOL 1
+
+#define POOL_ELEMENT_INT8 2
+
+#define POOL_ELEMENT_UINT8 3
+
+#define POOL_ELEMENT_INT16 4
+
+#define POOL_ELEMENT_UINT16 5
+
+#define POOL_ELEMENT_INT32 6
+
+#define POOL_ELEMENT_UINT32 7
+
+#define POOL_ELEMENT_INT64 8
+
+#define POOL_ELEMENT_UINT64 9
+
+#define POOL_ELEMENT_FLOAT8_E4M3 10
+
+#define POOL_ELEMENT_FLOAT8_E5M2 11
+
+#define POOL_ELEMENT_FLOAT16 12
+
+#define POOL_ELEMENT_BFLOAT16 13
+
+#define POOL_ELEMENT_FLOAT32 14
+
+#define POOL_ELEMENT_FLOAT64 15
+
+/**
+ * Two 32-bit floats.
+ */
+#define POOL_ELEMENT_COMPLEX64 16
+
+#define POOL_ELEMENT_COMPLEX128 17
 
 #define POOL_SUCCESS 0
 
@@ -411,6 +570,55 @@ pool_status pool_context_check(void);
 pool_status pool_enable_peer_access(int device, int peer);
 
 /**
+ * Makes a group whose blocks may add up to `limit` bytes, in the sizes asked for, or `POOL_UNLIMITED`.
+ */
+pool_status pool_group_create(struct pool_group_t **group, size_t limit);
+
+/**
+ * `pool_allocate`, for a block that the group owns. Passing the group's limit gives `POOL_ERROR_OUT_OF_MEMORY`.
+ * A block that ends another way, such as by `pool_free`, leaves the group. One that is retained outlives it.
+ */
+pool_status pool_group_allocate(struct pool_group_t *group,
+                                void **ptr,
+                                const struct pool_request_t *request,
+                                struct CUstream_st *stream);
+
+/**
+ * `pool_tensor_allocate`, for a tensor that the group owns.
+ */
+pool_status pool_group_allocate_tensor(struct pool_group_t *group,
+                                       void **ptr,
+                                       const struct pool_tensor_desc_t *desc,
+                                       const struct pool_request_t *request,
+                                       struct CUstream_st *stream);
+
+/**
+ * `pool_free`, after checking that the block is the group's.
+ */
+pool_status pool_group_free(struct pool_group_t *group, void *ptr);
+
+/**
+ * `pool_free_async`, after checking that the block is the group's.
+ */
+pool_status pool_group_free_async(struct pool_group_t *group, void *ptr, struct CUstream_st *stream);
+
+/**
+ * What the group's blocks add up to. The label is "".
+ */
+pool_status pool_group_usage(const struct pool_group_t *group, struct pool_usage_t *out);
+
+/**
+ * Frees the group's blocks and ends it. It waits as `pool_free` does, but once for all blocks of one kind and device.
+ * If that fails, the group lives on with the blocks that are left. NULL is ignored.
+ */
+pool_status pool_group_destroy(struct pool_group_t *group);
+
+/**
+ * Like `pool_group_destroy`, but it frees in the stream's order and does not wait.
+ */
+pool_status pool_group_destroy_async(struct pool_group_t *group, struct CUstream_st *stream);
+
+/**
  * The figures of a device's own memory: device memory and arrays. It is cheap, and makes no context.
  */
 pool_status pool_stats(int device, struct pool_stats_t *out);
@@ -541,6 +749,58 @@ pool_status pool_move_to_stream(void *ptr, struct CUstream_st *from, struct CUst
 pool_status pool_prefetch(void *ptr, int device_or_host, struct CUstream_st *stream);
 
 /**
+ * Makes a mirror whose host side is valid, and whose device side is allocated on first need. With no driver or no GPU,
+ * the host side is system memory and works as usual, and asking for the device side is an error.
+ */
+pool_status pool_mirror_create(struct pool_mirror_t **mirror, const struct pool_mirror_desc_t *desc);
+
+/**
+ * Frees both sides as `pool_free` does, and copies nothing back. NULL is ignored.
+ */
+pool_status pool_mirror_destroy(struct pool_mirror_t *mirror);
+
+/**
+ * Makes a `POOL_SIDE_*` ready for `POOL_READ`, `POOL_WRITE` or both, and valid. `ptr`, if not NULL, gets its address.
+ * The device side is usable in the stream's order, and keeps its address until it is evicted.
+ */
+pool_status pool_mirror_access(struct pool_mirror_t *mirror,
+                               void **ptr,
+                               int which,
+                               uint32_t access,
+                               struct CUstream_st *stream);
+
+/**
+ * Marks a side as valid, with no copy and no change to the other side. A device side must have been allocated.
+ */
+pool_status pool_mirror_validate(struct pool_mirror_t *mirror, int which);
+
+/**
+ * Marks a side as stale. While both are, reading either is an error.
+ */
+pool_status pool_mirror_invalidate(struct pool_mirror_t *mirror, int which);
+
+/**
+ * Frees the device side as `pool_free` does, after copying it to the host if it is the only valid one.
+ */
+pool_status pool_mirror_evict(struct pool_mirror_t *mirror, struct CUstream_st *stream);
+
+/**
+ * Copies between mirrors of one size: device to device if that side of `from` is valid, and host to host otherwise.
+ * The other side of `to` becomes stale.
+ */
+pool_status pool_mirror_copy(struct pool_mirror_t *to, const struct pool_mirror_t *from, struct CUstream_st *stream);
+
+/**
+ * Frees what `to` has, and gives it the sides, size, flags and counters of `from`, which is left with size 0.
+ */
+pool_status pool_mirror_move(struct pool_mirror_t *to, struct pool_mirror_t *from);
+
+/**
+ * Reads a mirror's flags and counters.
+ */
+pool_status pool_mirror_state(const struct pool_mirror_t *mirror, struct pool_mirror_state_t *out);
+
+/**
  * Adds a reference to a block. Each free, stream-ordered or not, drops one, and the last one frees the block.
  */
 pool_status pool_retain(void *ptr);
@@ -594,6 +854,21 @@ pool_status pool_snapshot(char **json);
  */
 void pool_snapshot_free(char *json);
 
+/**
+ * The bytes that a tensor or shard needs. A shard starts `shard_index` times as many bytes into the whole.
+ * A size that overflows, or a first dimension that does not split evenly, gives `POOL_ERROR_INVALID_VALUE`.
+ */
+pool_status pool_tensor_size(const struct pool_tensor_desc_t *desc, size_t *bytes);
+
+/**
+ * Allocates a tensor or shard as an ordinary block. `request` gives all but the size; NULL is `POOL_REQUEST_INIT`.
+ * The message of any failure names the element type and the shape.
+ */
+pool_status pool_tensor_allocate(void **ptr,
+                                 const struct pool_tensor_desc_t *desc,
+                                 const struct pool_request_t *request,
+                                 struct CUstream_st *stream);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
@@ -611,6 +886,22 @@ static inline pool_status pool_array_free_async_ptsz(struct CUarray_st *array, s
   return pool_array_free_async(array, pool_per_thread_(stream));
 }
 #define pool_array_free_async pool_array_free_async_ptsz
+static inline pool_status pool_group_allocate_ptsz(struct pool_group_t *group, void **ptr, const struct pool_request_t *request, struct CUstream_st *stream) {
+  return pool_group_allocate(group, ptr, request, pool_per_thread_(stream));
+}
+#define pool_group_allocate pool_group_allocate_ptsz
+static inline pool_status pool_group_allocate_tensor_ptsz(struct pool_group_t *group, void **ptr, const struct pool_tensor_desc_t *desc, const struct pool_request_t *request, struct CUstream_st *stream) {
+  return pool_group_allocate_tensor(group, ptr, desc, request, pool_per_thread_(stream));
+}
+#define pool_group_allocate_tensor pool_group_allocate_tensor_ptsz
+static inline pool_status pool_group_free_async_ptsz(struct pool_group_t *group, void *ptr, struct CUstream_st *stream) {
+  return pool_group_free_async(group, ptr, pool_per_thread_(stream));
+}
+#define pool_group_free_async pool_group_free_async_ptsz
+static inline pool_status pool_group_destroy_async_ptsz(struct pool_group_t *group, struct CUstream_st *stream) {
+  return pool_group_destroy_async(group, pool_per_thread_(stream));
+}
+#define pool_group_destroy_async pool_group_destroy_async_ptsz
 static inline pool_status pool_malloc_async_ptsz(void **ptr, size_t size, struct CUstream_st *stream) {
   return pool_malloc_async(ptr, size, pool_per_thread_(stream));
 }
@@ -635,6 +926,22 @@ static inline pool_status pool_prefetch_ptsz(void *ptr, int device_or_host, stru
   return pool_prefetch(ptr, device_or_host, pool_per_thread_(stream));
 }
 #define pool_prefetch pool_prefetch_ptsz
+static inline pool_status pool_mirror_access_ptsz(struct pool_mirror_t *mirror, void **ptr, int which, uint32_t access, struct CUstream_st *stream) {
+  return pool_mirror_access(mirror, ptr, which, access, pool_per_thread_(stream));
+}
+#define pool_mirror_access pool_mirror_access_ptsz
+static inline pool_status pool_mirror_evict_ptsz(struct pool_mirror_t *mirror, struct CUstream_st *stream) {
+  return pool_mirror_evict(mirror, pool_per_thread_(stream));
+}
+#define pool_mirror_evict pool_mirror_evict_ptsz
+static inline pool_status pool_mirror_copy_ptsz(struct pool_mirror_t *to, const struct pool_mirror_t *from, struct CUstream_st *stream) {
+  return pool_mirror_copy(to, from, pool_per_thread_(stream));
+}
+#define pool_mirror_copy pool_mirror_copy_ptsz
+static inline pool_status pool_tensor_allocate_ptsz(void **ptr, const struct pool_tensor_desc_t *desc, const struct pool_request_t *request, struct CUstream_st *stream) {
+  return pool_tensor_allocate(ptr, desc, request, pool_per_thread_(stream));
+}
+#define pool_tensor_allocate pool_tensor_allocate_ptsz
 #endif
 
 #endif  /* CUDAPOOL_H */

@@ -1,5 +1,6 @@
 //! A caching allocator for CUDA memory.
 
+mod api;
 mod base;
 pub mod capi;
 mod driver;

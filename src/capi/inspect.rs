@@ -100,7 +100,7 @@ pub extern "C" fn pool_scope_pop() -> pool_status {
     guard(pool::pop_scope)
 }
 
-fn usage(label: *const c_char, usage: Usage) -> pool_usage_t {
+pub(super) fn usage(label: *const c_char, usage: Usage) -> pool_usage_t {
     pool_usage_t { label, bytes: usage.bytes, peak_bytes: usage.peak_bytes, blocks: usage.blocks }
 }
 

@@ -7,17 +7,24 @@
 mod arrays;
 mod boundary;
 mod control;
+mod groups;
+mod handles;
 mod inspect;
 mod memory;
+mod mirrors;
 mod sharing;
 mod snapshot;
+mod tensors;
 mod types;
 
 pub use arrays::*;
 pub use boundary::*;
 pub use control::*;
+pub use groups::*;
 pub use inspect::*;
 pub use memory::*;
+pub use mirrors::*;
 pub use sharing::*;
 pub use snapshot::*;
+pub use tensors::*;
 pub use types::*;

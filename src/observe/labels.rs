@@ -26,7 +26,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    fn change(&mut self, size: Bytes, sign: i64) {
+    pub(crate) fn change(&mut self, size: Bytes, sign: i64) {
         self.bytes = self.bytes.wrapping_add_signed(size as i64 * sign);
         self.blocks = self.blocks.wrapping_add_signed(sign);
         self.peak_bytes = self.peak_bytes.max(self.bytes);

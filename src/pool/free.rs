@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::block::{Block, Origin};
+use super::group::Sweep;
 use super::order::{self, Order};
 use super::park::{Parked, Ticket};
 use super::records::{self, Record};
@@ -16,7 +17,7 @@ use crate::options;
 use crate::source::Source;
 
 /// What orders a block's next owner behind the one that frees it.
-enum Release {
+pub(super) enum Release {
     /// The host has waited, or there was nothing to wait for.
     Waited,
     Fenced,
@@ -31,6 +32,11 @@ enum Release {
 ///
 /// If the block cannot be ordered, the call fails and the block stays live.
 pub fn free(address: Address, stream: Option<StreamHandle>) -> Result<()> {
+    free_for(address, stream, None)
+}
+
+/// With a sweep, the reference is its group's, and a block that is not a member is left alone.
+pub(super) fn free_for(address: Address, stream: Option<StreamHandle>, mut sweep: Option<&mut Sweep>) -> Result<()> {
     if address == 0 {
         return Ok(());
     }
@@ -45,11 +51,12 @@ pub fn free(address: Address, stream: Option<StreamHandle>) -> Result<()> {
         }
         _ => None,
     };
-    let release = match order_release(pool, source, address, stream) {
+    let order = || order_release(pool, source, address, stream);
+    let release = match sweep.as_mut().map_or_else(order, |sweep| sweep.order(pool, source, order)) {
         Err(error) if error.code() == Code::SHUT_DOWN => Release::Leaked,
         release => release?,
     };
-    let Some(record) = claim(address, &release)? else { return Ok(()) };
+    let Some(record) = claim(address, &release, sweep.as_deref())? else { return Ok(()) };
     let kind = record.block.kind();
     let has_waited = matches!(release, Release::Waited);
     record.end(address, stream);
@@ -98,9 +105,9 @@ fn order_release(
 }
 
 /// Ends the block's life, or only drops a reference to it (`None`).
-fn claim(address: Address, release: &Release) -> Result<Option<Record>> {
+fn claim(address: Address, release: &Release, sweep: Option<&Sweep>) -> Result<Option<Record>> {
     let plain = || index::find(address).map(|(listing, _)| listing).filter(|listing| !listing.entry.is_recorded());
-    if let Some(listing) = plain().filter(|listing| listing.claim()) {
+    if let Some(listing) = plain().filter(|listing| sweep.is_none() && listing.claim()) {
         return Ok(Some(records::describe(listing)));
     }
     let mut all = records::lock();
@@ -108,6 +115,9 @@ fn claim(address: Address, release: &Release) -> Result<Option<Record>> {
         drop(all);
         return Err(records::not_a_block(address));
     };
+    if sweep.is_some_and(|sweep| !sweep.expel(record)) {
+        return Ok(None);
+    }
     if record.references > 1 {
         record.references -= 1;
         if let Release::Stream(_, order) = release {

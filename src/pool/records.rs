@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Pool;
 use super::binding::enter_device;
 use super::block::{Block, Origin};
+use super::group::Membership;
 use super::heap::HeapId;
 use super::index::{self, Listing};
 use super::order::Order;
@@ -25,11 +26,12 @@ pub(super) struct Record {
     pub users: Vec<Order>,
     /// The capture in which it was allocated.
     pub born_in: Option<u64>,
+    pub membership: Option<Membership>,
 }
 
 impl Record {
     pub fn new(block: Block, size: Bytes, tag: Tag) -> Self {
-        Self { block, size, tag, references: 1, users: Vec::new(), born_in: None }
+        Self { block, size, tag, references: 1, users: Vec::new(), born_in: None, membership: None }
     }
 
     pub fn note_user(&mut self, user: Order) {
