@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 
-use super::{Label, callbacks};
-use crate::base::{Address, Bytes, Device, Kind};
+use super::{Label, callbacks, trace};
+use crate::base::{Address, Bytes, Device, Kind, PerProcess, SpinLock};
 use crate::driver::StreamHandle;
+use crate::options::TRACE;
 
 /// What happened. The numbers are those of the C interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,11 +70,34 @@ pub struct Event {
 
 /// Whether anyone wants to hear of every event.
 pub fn is_watched() -> bool {
-    callbacks::EVENT.is_set()
+    callbacks::EVENT.is_set() || TRACE.is_on()
 }
 
 /// A free is emitted before its block can be reused, so that no observer sees one address live twice.
 pub fn emit(event: &Event) {
+    trace::record(event);
+    emit_deferred();
+    call_back(event);
+}
+
+static DEFERRED: PerProcess<SpinLock<Vec<Event>>> = PerProcess::new();
+
+/// For where a user's code may not run. The callback hears of it before the next event, or at `emit_deferred`.
+pub fn emit_under_lock(event: Event) {
+    trace::record(&event);
+    if callbacks::EVENT.is_set() {
+        DEFERRED.get().lock().push(event);
+    }
+}
+
+pub fn emit_deferred() {
+    if callbacks::EVENT.is_set() {
+        let events = std::mem::take(&mut *DEFERRED.get().lock());
+        events.iter().for_each(call_back);
+    }
+}
+
+fn call_back(event: &Event) {
     thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
     struct Leave;
     impl Drop for Leave {

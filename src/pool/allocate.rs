@@ -2,7 +2,7 @@
 
 use super::binding::{current_pool, device_or_current, enter_device};
 use super::block::{Block, Need, Origin};
-use super::budget::Account;
+use super::budget::{Account, Budget, budgets};
 use super::context::Context;
 use super::order::{self, Order};
 use super::records::{self, Record};
@@ -96,6 +96,18 @@ impl Request<'_> {
         self.device.filter(|_| self.kind != Kind::System && self.stream.is_none_or(StreamHandle::is_default))
     }
 
+    /// Tells observers of a failure that came before a pool was found.
+    fn tell_unplaced(&self, tag: Tag) {
+        registry::start();
+        if observe::is_watched() {
+            let Request { size, stream, kind, .. } = *self;
+            let device = (!kind.is_host()).then(|| device_or_current(self.device).ok()).flatten();
+            let account = Account::of(kind, device.or(Some(Device(0))));
+            let held_bytes = budgets().find(|budget| budget.account == account).map_or(0, Budget::held);
+            observe::emit(&Event { action: Action::Failure, address: 0, size, stream, kind, device, tag, held_bytes });
+        }
+    }
+
     fn need<'a>(&self, pool: &Pool, source: Source, order: &'a Option<Order>) -> Result<Need<'a>> {
         let whole = self.exclusive || !source.splits() || options::EXCLUSIVE.is_on();
         let source = match pool.context() {
@@ -133,6 +145,8 @@ pub fn allocate_array(shape: ArrayShape, request: &Request) -> Result<Address> {
 pub fn allocate_pitched(request: &Request, height: u64) -> Result<(Address, Bytes)> {
     let pitch = request.size.checked_next_multiple_of(ALIGNMENT);
     let (pitch, size) = pitch.and_then(|pitch| Some((pitch, pitch.checked_mul(height)?))).ok_or_else(|| {
+        let tag = Tag { name: labels::name(request.name).ok().flatten(), scope: local::scope() };
+        Request { size: Bytes::MAX, ..*request }.tell_unplaced(tag);
         Error::new(Code::OUT_OF_MEMORY, format!("{height} rows of {} bytes overflow a size", request.size))
     })?;
     Ok((allocate(&Request { size, ..*request })?, pitch))
@@ -145,8 +159,9 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
     if request.size == 0 {
         return Ok(0);
     }
-    let entered = request.device_to_enter().map(|device| enter_device(Some(device))).transpose()?;
-    let (pool, order) = request.place()?;
+    let entered = request.device_to_enter().map(|device| enter_device(Some(device))).transpose();
+    let placed = entered.and_then(|entered| Ok((entered, request.place()?)));
+    let (entered, (pool, order)) = placed.inspect_err(|_| request.tell_unplaced(tag))?;
     let need = request.need(pool, source, &order)?;
     let (kind, account) = (need.kind(), pool.account(need.kind()));
     let tell = |action, address| {

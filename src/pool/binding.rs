@@ -146,6 +146,7 @@ pub fn check_contexts() -> Result<()> {
         return Ok(());
     }
     forget_dead()?;
+    crate::observe::emit_deferred();
     pools().filter(|pool| pool.device.is_some() && pool.context().is_none()).try_for_each(Pool::release_everything)
 }
 

@@ -137,8 +137,13 @@ impl Record {
         let (block, kind) = (&self.block, self.block.kind());
         self.count(-1);
         block.pool.lock_to_count().ledger(kind).freed(block.size);
+        observe::emit(&self.free_event(address, stream));
+    }
+
+    pub(super) fn free_event(&self, address: Address, stream: Option<StreamHandle>) -> Event {
+        let (block, kind) = (&self.block, self.block.kind());
         let (size, tag, device, held_bytes) = (self.size, self.tag, block.device(), block.pool.budget(kind).held());
-        observe::emit(&Event { action: Action::Free, address, size, stream, kind, device, tag, held_bytes });
+        Event { action: Action::Free, address, size, stream, kind, device, tag, held_bytes }
     }
 }
 

@@ -3,9 +3,11 @@
 use super::block::{Block, Origin};
 use super::heap::HeapId;
 use super::index::{self, Home};
+use super::records::{self, Record};
 use super::state::State;
-use super::{Pool, records};
+use super::{Pool, shelf};
 use crate::base::{Bytes, Kind};
+use crate::observe::{self, Tag};
 use crate::source::Source;
 
 impl Block {
@@ -20,9 +22,9 @@ impl Pool {
     pub(super) fn retire(&'static self) {
         *self.context.lock() = None;
         self.drain_caches();
-        let lost = records::remove_if(|block| block.pool == self && !block.survives_reset());
+        let mut lost = records::remove_if(|block| block.pool == self && !block.survives_reset());
         let mut state = self.lock_to_count();
-        for record in &lost {
+        for (_, record) in &lost {
             record.count(-1);
             state.ledger(record.block.kind()).freed(record.block.size);
             if matches!(record.block.origin, Origin::Direct) {
@@ -37,6 +39,8 @@ impl Pool {
                     index::find(range.start).filter(|(listing, _)| listing.entry.home() == Home::new(self.id, id));
                 if ours.is_some_and(|(listing, _)| listing.claim() && !listing.entry.is_recorded()) {
                     state.ledger(kind).freed(range.size);
+                    let block = shelf::whole(self, (id.source(), range.size, range.start));
+                    lost.push((range.start, Record::new(block, range.size, Tag::default())));
                 }
             }
             heap.extents.values().for_each(|extent| self.lose(&mut state, kind, extent.size));
@@ -45,6 +49,8 @@ impl Pool {
             self.lose(&mut state, source.kind(), size);
         }
         state.forget_history(|_| true);
+        drop(state);
+        lost.iter().for_each(|(address, record)| observe::emit_under_lock(record.free_event(*address, None)));
     }
 
     fn lose(&self, state: &mut State, kind: Kind, size: Bytes) {

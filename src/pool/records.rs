@@ -64,11 +64,11 @@ pub(super) fn insert(address: Address, record: Record) {
     records.insert(address, record);
 }
 
-pub(super) fn remove_if(doomed: impl Fn(&Block) -> bool) -> Vec<Record> {
+pub(super) fn remove_if(doomed: impl Fn(&Block) -> bool) -> Vec<(Address, Record)> {
     let mut records = lock();
     let addresses: Vec<_> =
         records.iter().filter(|(_, record)| doomed(&record.block)).map(|(&address, _)| address).collect();
-    addresses.iter().filter_map(|address| records.remove(address)).collect()
+    addresses.iter().filter_map(|address| records.remove_entry(address)).collect()
 }
 
 /// A record for a plain block whose listing the caller has just claimed or marked.

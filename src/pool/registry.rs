@@ -9,6 +9,7 @@ use once_cell::sync::OnceCell;
 use super::index::MOST_POOLS;
 use super::{Pool, inspect, janitor, local};
 use crate::base::{Code, Device, Error, PerProcess, Result};
+use crate::observe::trace;
 use crate::options;
 
 static POOLS: [OnceLock<&'static Pool>; MOST_POOLS] = [const { OnceLock::new() }; MOST_POOLS];
@@ -37,6 +38,7 @@ pub fn start() {
 static LAST_WORDS: extern "C" fn() = {
     extern "C" fn last_words() {
         if STARTED.is_completed() {
+            let _ = std::panic::catch_unwind(trace::finish);
             let _ = std::panic::catch_unwind(inspect::print_summary);
         }
     }

@@ -24,6 +24,9 @@ pub fn set_option(name: &str, value: &str) -> Result<()> {
     registry::start();
     let option = options::find(name)?;
     option.set(value)?;
+    if std::ptr::eq(option, &options::TRACE) {
+        observe::trace::restart();
+    }
     janitor::start();
     local::reconfigure();
     let limits = budgets().flat_map(|budget| Limit::ALL.map(|limit| (budget, limit)));

@@ -137,6 +137,19 @@ impl Pool {
     }
 }
 
+/// With a trace asked for, the library is loaded at once: it marks where a run begins, so that the processes of one
+/// run can keep clear of each other's files.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static LOAD_FOR_TRACE: extern "C" fn() = {
+    extern "C" fn load_for_trace() {
+        if std::env::var_os("CUDAPOOL_TRACE").is_some_and(|file| !file.is_empty()) {
+            Pool::get();
+        }
+    }
+    load_for_trace
+};
+
 /// Prefers the copy that the program has, so that the process has one pool.
 fn open() -> Result<Library, String> {
     if let Some(library) = Library::loaded(SONAME) {

@@ -1,0 +1,137 @@
+//! `TRACE`: a CSV row for each event. docs/traces.md describes the format.
+//!
+//! A row is written at once, so that a crash cannot lose it, unless rows come faster than that is worth. They are
+//! then gathered, and a thread writes them within `GATHERING`. A mapped file would lose none, but would kill the
+//! program when the disk fills or someone truncates it.
+
+mod file;
+mod name;
+mod row;
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::Thread;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+
+use super::stack::Stack;
+use super::{Action, Event};
+use crate::base::{PerProcess, SpinLock};
+use crate::options::{TRACE, TRACE_STACKS};
+use file::TraceFile;
+
+const GATHERING: Duration = Duration::from_millis(1);
+/// So many rows in a burst are written one by one. After that, one for each `GATHERING` that passes.
+const BURST: u32 = 512;
+/// With this much gathered, a thread waits for the file rather than adding more.
+const MOST_GATHERED: usize = 1 << 20;
+
+#[derive(Default)]
+struct Queue {
+    rows: Vec<u8>,
+    /// Nothing is logged before the first request, which makes the file.
+    has_begun: bool,
+    /// Each row that is written at once moves this on by `GATHERING`.
+    paid_until: Duration,
+}
+
+#[derive(Default)]
+struct Output {
+    file: TraceFile,
+    /// Changes places with the queue's rows.
+    rows: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Tracer {
+    /// Taken before `queue`, so that batches reach the file in order.
+    output: Mutex<Output>,
+    queue: SpinLock<Queue>,
+    writer: OnceLock<Option<Thread>>,
+    is_exiting: AtomicBool,
+}
+
+static TRACER: PerProcess<Tracer> = PerProcess::new();
+
+pub(super) fn record(event: &Event) {
+    if !TRACE.is_on() {
+        return;
+    }
+    let is_request = event.action != Action::Free;
+    let stack = if is_request && TRACE_STACKS.is_on() { Stack::capture().text() } else { "" };
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let tracer = TRACER.get();
+    let mut figures = row::Figures::default();
+    figures.fill(event, now);
+
+    let mut queue = tracer.queue.lock();
+    queue.has_begun |= is_request;
+    if !queue.has_begun {
+        return;
+    }
+    let is_first = queue.rows.is_empty();
+    figures.append_row(&mut queue.rows, event.tag, stack);
+    let is_affordable = queue.paid_until < now + GATHERING * BURST;
+    if is_affordable {
+        queue.paid_until = queue.paid_until.max(now) + GATHERING;
+    }
+    let is_full = queue.rows.len() >= MOST_GATHERED;
+    drop(queue);
+
+    // A failure is often a program's last act.
+    let is_urgent = is_affordable || is_full || event.action == Action::Failure || tracer.is_exiting.load(Relaxed);
+    if is_urgent {
+        tracer.flush(&mut tracer.output.lock());
+    } else if is_first {
+        tracer.flush_soon();
+    }
+}
+
+impl Tracer {
+    fn flush(&self, output: &mut Output) {
+        std::mem::swap(&mut self.queue.lock().rows, &mut output.rows);
+        output.file.write(&output.rows);
+        output.rows.clear();
+    }
+
+    fn flush_soon(&'static self) {
+        let keep_writing = || {
+            // Signals are for the program's own threads.
+            file::block_signals(1..=libc::SIGRTMAX());
+            loop {
+                std::thread::park();
+                std::thread::sleep(GATHERING);
+                self.flush(&mut self.output.lock());
+            }
+        };
+        let spawn = || std::thread::Builder::new().name("cudapool-trace".into()).spawn(keep_writing);
+        match self.writer.get_or_init(|| spawn().ok().map(|handle| handle.thread().clone())) {
+            Some(writer) => writer.unpark(),
+            None => self.flush(&mut self.output.lock()),
+        }
+    }
+}
+
+/// `TRACE` was set by a call: completes the file so far. The next request opens the new one.
+pub fn restart() {
+    let tracer = TRACER.get();
+    let output = &mut *tracer.output.lock();
+    tracer.flush(output);
+    output.file.close();
+    let queue = &mut *tracer.queue.lock();
+    (queue.has_begun, queue.paid_until) = (!queue.rows.is_empty(), Duration::ZERO);
+    name::begin_run(&TRACE.text());
+}
+
+/// The process is ending: writes what was gathered, and gathers no more.
+pub fn finish() {
+    if TRACE.is_on() {
+        let tracer = TRACER.get();
+        tracer.is_exiting.store(true, Relaxed);
+        let output = &mut *tracer.output.lock();
+        tracer.flush(output);
+        output.file.stamp();
+    }
+}
