@@ -20,6 +20,7 @@ CASE(cpp_scopes_nest_and_unwind, "sim gpu") {
   const cudapool::device_breakdown device = cudapool::breakdown();
   CHECK_EQ(device.active_bytes, 3 * MiB);
   CHECK(device.scopes.size() == 1 && device.scopes[0].label == "model" && device.scopes[0].blocks == 2);
+  CHECK_CONTAINS(cudapool::snapshot().c_str(), "moments");
 
   moments.reset();
   const cudapool::usage named = cudapool::name_usage("moments");

@@ -78,4 +78,12 @@ inline device_breakdown breakdown(int device = current_device) {
   return std::move(collected.result);
 }
 
+/// The whole state of the pool, as JSON.
+inline std::string snapshot() {
+  char* json = nullptr;
+  check(pool_snapshot(&json));
+  const std::unique_ptr<char, void (*)(char*)> owner(json, pool_snapshot_free);
+  return json;
+}
+
 }  // namespace cudapool
