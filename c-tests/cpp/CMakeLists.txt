@@ -1,6 +1,7 @@
 # The tests of include/cudapool/. The first program sees none of CUDA's headers.
 cudapool_test_program(cpp_headers
-  arrays.cpp buffers.cpp containers.cpp default_stream.cpp default_stream_per_thread.cpp observing.cpp ownership.cpp)
+  arrays.cpp buffers.cpp containers.cpp default_stream.cpp default_stream_per_thread.cpp
+  mirrors.cpp observing.cpp ownership.cpp tensors.cpp)
 # Not as system headers, whose warnings would be hidden.
 set_target_properties(cpp_headers PROPERTIES NO_SYSTEM_FROM_IMPORTED ON)
 cudapool_add_cases(cpp_headers)

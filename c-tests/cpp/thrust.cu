@@ -1,4 +1,5 @@
 // Thrust's containers and algorithms on the pool, and a texture fetch from a typed array.
+#include <cuda_fp16.h>
 #include <thrust/reduce.h>
 #include <thrust/sequence.h>
 #include <thrust/sort.h>
@@ -43,6 +44,7 @@ CASE(cpp_texture_reads_a_typed_array, "gpu") {
   cudaTextureObject_t texture;
   OK(cudaCreateTextureObject(&texture, &source, &sampling, nullptr));
 
+  CHECK_EQ(cudapool::tensor<__half>({2, 2}).size_bytes(), 8);
   const cudapool::managed_buffer<float> out(1);
   fetch<<<1, 1>>>(texture, out.data());
   OK(cudaDeviceSynchronize());

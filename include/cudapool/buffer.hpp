@@ -100,7 +100,7 @@ class buffer : public detail::block_reference<T, Kind> {
   /// Gives up the block, which stays the pool's: free it with cudapool::deallocate.
   [[nodiscard]] T* release() noexcept { return this->forget(); }
 
-  /// Takes an exclusive block out of the pool: free it with the driver. Throws for any other block.
+  /// Takes an exclusive, managed or adopted block out of the pool: free it with the driver. Throws for others.
   [[nodiscard]] T* detach() {
     if (this->data_) check(pool_detach(this->address()));
     return this->forget();

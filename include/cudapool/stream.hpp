@@ -21,8 +21,10 @@ constexpr bool zero_is_per_thread = false;
 class stream {
  public:
   template <bool PerThread = detail::zero_is_per_thread>
-  stream(CUstream_st* handle) noexcept
-      : handle_(handle ? handle : reinterpret_cast<CUstream_st*>(std::uintptr_t{PerThread ? 2 : 1})) {}
+  stream(CUstream_st* handle) noexcept : handle_(handle ? handle : special(PerThread ? 2 : 1)) {}
+
+  /// cudaStreamLegacy.
+  static stream legacy() noexcept { return special(1); }
 
   CUstream_st* get() const noexcept { return handle_; }
 
@@ -30,6 +32,8 @@ class stream {
   friend bool operator!=(stream a, stream b) noexcept { return a.handle_ != b.handle_; }
 
  private:
+  static CUstream_st* special(std::uintptr_t number) noexcept { return reinterpret_cast<CUstream_st*>(number); }
+
   CUstream_st* handle_;
 };
 
