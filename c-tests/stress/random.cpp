@@ -70,7 +70,8 @@ class Walk {
   // Threads take turns, so a seed always gives the same calls, yet each has a cache of its own.
   void run_batch(uint64_t count, int depth) {
     lanes.switch_thread();
-    for (; count > 0 && done < operations; count--, done++) {
+    for (; count > 0 && done < operations; count--) {
+      done++;
       if (depth < 2 && dice.one_in(500)) {
         std::thread([=] { run_batch(dice.below(300), depth + 1); }).join();
         lanes.switch_thread();
@@ -97,12 +98,16 @@ class Walk {
   // Idle memory is never the reason for a refusal, so emptying the cache cannot help.
   template <class Call>
   bool granted(Call call) {
+    // The driver reports a destroyed graph's end in its own time, and only then are its blocks idle.
+    const bool graph_ending = graph_destroyed && sim::live().user_objects > graphs.size();
+    graph_destroyed = graph_ending;
     const pool_status status = call();
     if (status == POOL_SUCCESS) return true;
     CHECK_EQ(status, POOL_ERROR_OUT_OF_MEMORY);
+    refused++;
+    if (graph_ending) return false;
     OK(pool_clear());
     CHECK_EQ(call(), POOL_ERROR_OUT_OF_MEMORY);
-    refused++;
     return false;
   }
 
@@ -252,6 +257,7 @@ class Walk {
     OK(cu::GraphLaunch(graph.executable, any_lane(graph.device).stream));
     if (!for_the_last_time) return;
     OK(cu::GraphExecDestroy(graph.executable));
+    graph_destroyed = true;
     if (graph.scratch) shadow.drop(graph.scratch);
     graphs.pop_back();
   }
@@ -314,6 +320,7 @@ class Walk {
   uint64_t done = 0, refused = 0;
   size_t most_blocks = 0, calm = 1;
   unsigned largest_power = 20;
+  bool graph_destroyed = false;
 };
 
 }  // namespace
