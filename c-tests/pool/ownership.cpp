@@ -103,6 +103,24 @@ CASE(adopted_block_without_a_deleter_gets_its_kinds_free, "sim") {
   INVALID(pool_adopt(static_cast<char *>(take(MiB)) + 512, 512, POOL_KIND_DEVICE, nullptr, nullptr));
 }
 
+CASE(adopted_block_is_not_freed_again_after_a_reset, "sim") {
+  for (bool known_finished : {false, true}) {
+    cu::open();
+    const cu::Stream stream = new_stream();
+    void *block;
+    OK(cu::MemAlloc(&block, 4 * MiB));
+    OK(pool_adopt(block, 4 * MiB, POOL_KIND_DEVICE, nullptr, nullptr));
+    slow_fill(block, 1, KiB, stream);
+    give_on(stream, block);
+    if (known_finished) give(take(KiB));
+    OK(cu::DevicePrimaryCtxReset(0));
+    cu::open();
+    const uint64_t frees = sim::calls("cuMemFree");
+    check_pool_empties();
+    CHECK_EQ(sim::calls("cuMemFree"), frees);
+  }
+}
+
 CASE(only_exclusive_blocks_detach, "sim gpu") {
   cu::open();
   void *block = allocate(request(POOL_KIND_DEVICE, MiB, POOL_EXCLUSIVE));

@@ -33,12 +33,15 @@ impl Block {
         match stream {
             Some(stream) if self.kind() == Kind::Device => driver()?.free_async(self.address, stream)?,
             _ => {
-                let _entered = self.pool.context().map(|context| context.enter()).transpose()?;
+                let entered = self.pool.context().map(|context| context.enter()).transpose()?;
                 // The driver's free does not wait for memory of its own pool.
                 if self.source == Source::Pages || (stream.is_some() && self.source == Source::System) {
                     stream.map_or_else(|| self.pool.wait(), |stream| driver()?.synchronize_stream(stream))?;
                 }
-                self.destroy()?;
+                // After a reset the memory is gone, and its address may be someone else's.
+                if self.source == Source::Pages || !matches!(entered, Some(None)) {
+                    self.destroy()?;
+                }
             }
         }
         self.leave(1);

@@ -27,11 +27,13 @@ impl Pool {
         for (_, record) in &lost {
             record.count(-1);
             state.ledger(record.block.kind()).freed(record.block.size);
-            if matches!(record.block.origin, Origin::Direct) {
-                self.lose(&mut state, record.block.kind(), record.block.size);
+        }
+        let parked = state.parking.remove_if(|block| !block.survives_reset());
+        for block in lost.iter().map(|record| &record.block).chain(&parked) {
+            if matches!(block.origin, Origin::Direct) {
+                self.lose(&mut state, block.kind(), block.size);
             }
         }
-        state.parking.retain(Block::survives_reset);
         for id in HeapId::all().filter(|id| id.source() != Source::Pages) {
             let (heap, kind) = (std::mem::take(state.heap(id)), id.source().kind());
             for range in heap.ranges.taken() {

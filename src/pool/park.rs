@@ -114,9 +114,9 @@ impl Parking {
         self.waiting.iter().chain(self.graphs.iter().flat_map(|(_, held)| held))
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&Block) -> bool) {
+    pub fn remove_if(&mut self, doomed: impl Fn(&Block) -> bool) -> Vec<Block> {
         let lists = std::iter::once(&mut self.waiting).chain(self.graphs.iter_mut().map(|(_, held)| held));
-        lists.for_each(|list| list.retain(|parked| keep(&parked.block)));
+        lists.flat_map(|list| list.extract_if(.., |parked| doomed(&parked.block))).map(|parked| parked.block).collect()
     }
 
     /// Moves on the blocks of graphs that are gone, and gives all that wait for work.
