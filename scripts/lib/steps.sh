@@ -14,11 +14,24 @@ run_step() {
     summary+=("$(printf '%-10s %s  %4d s' "$1" $outcome $((SECONDS - start)))")
 }
 
-# finish LOGS repeats the counts, failures and skips from that folder's logs, and exits.
+# finish LOGS repeats the failures and counts from that folder's logs, and exits.
 finish() {
     printf '\n==== summary\n'
-    grep -hsE '% tests passed|\((Skipped|Failed|Timeout|Not Run|SEGFAULT|Subprocess aborted)\)|^(FAILED|ERROR|SKIPPED)\b|^test .* \.\.\. (ignored|FAILED)|^[0-9]+ (passed|failed|skipped)' \
-        "$1"/*.log | cut -c 1-200 || true
+    for log in "$1"/*.log; do
+        [ -e "$log" ] || continue
+        # Reads the output of ctest, cargo and pytest. ctest's own total counts a skipped test as passed.
+        awk -v step="$(basename "$log" .log)" '
+            /^ *[0-9]+\/[0-9]+ Test +#/ { if (/ Passed /) passed++; else if (/Skipped|Disabled/) skipped++; else { failed++; print } }
+            /^test .* \.\.\. FAILED|^(FAILED|ERROR) / { print substr($0, 1, 200) }
+            /^test result:|^[0-9]+ (passed|failed|skipped|errors?)[, ]/ {
+                for (i = 2; i <= NF; i++) {
+                    if ($i ~ /^passed/) passed += $(i - 1)
+                    if ($i ~ /^(failed|error)/) failed += $(i - 1)
+                    if ($i ~ /^(skipped|ignored)/) skipped += $(i - 1)
+                }
+            }
+            END { printf "%s tests: %d passed, %d failed, %d skipped\n", step, passed, failed, skipped }' "$log"
+    done
     printf '%s\n' "${summary[@]}"
     exit $failed
 }
