@@ -18,7 +18,9 @@ constexpr std::uint32_t KiB = 1 << 10, MiB = 1 << 20;
 template <class Allocator, class Pair>
 Figures measure_pairs(Pair pair) {
   Allocator allocator;
-  return {{"ns_per_pair", warm_ns_per_step([&] { pair(allocator); })}};
+  const auto step = [&] { pair(allocator); };
+  repeat_for(warm_up_seconds, step);
+  return {{"ns_per_pair", median_of_rounds([&] { return repeat_for(round_seconds, step).ns_per_step(); })}};
 }
 
 template <class Allocator>

@@ -79,7 +79,10 @@ template <class Allocator>
 Figures measure_churn(const Device& device, Population population) {
   Allocator allocator;
   Churn churn(allocator, device.stream(0), population, 1);
-  Figures figures{{"ns_per_pair", warm_ns_per_step([&] { churn.step(); })}};
+  const auto step = [&] { churn.step(); };
+  Figures figures;
+  repeat_for(warm_up_seconds, step);
+  time_warm_rounds(figures, allocator, [&] { return repeat_for(round_seconds, step).ns_per_step(); });
 
   std::vector<std::uint64_t> call_ticks;
   repeat_for(round_seconds, [&] {

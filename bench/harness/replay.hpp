@@ -35,9 +35,8 @@ class Replay {
     double cold_ticks = 0;
     for (const std::uint64_t ticks : watched_pass()) cold_ticks += double(ticks);
     figures["cold_ms"] = cold_ticks * ns_per_tick() / 1e6;
-    const Figures cold = counters();
-    figures["ns_per_pair"] = median_of_rounds([&] { return timed_pass(); });
-    for (const auto& [name, count] : counters()) figures["warm_" + name] = count - cold.at(name);
+    figures["cold_held_bytes"] = peak_held(allocator_, footprint_.peak_bytes());
+    time_warm_rounds(figures, allocator_, [&] { return timed_pass(); });
     add_latencies(figures, watched_pass());
     figures["held_bytes"] = peak_held(allocator_, footprint_.peak_bytes());
     return figures;
@@ -90,14 +89,6 @@ class Replay {
     }
     footprint_.sample();
     return call_ticks;
-  }
-
-  Figures counters() const {
-    if constexpr (requires { allocator_.stats(); }) {
-      const auto stats = allocator_.stats();
-      return {{"driver_allocations", double(stats.driver_allocations)}, {"page_moves", double(stats.page_moves)}};
-    }
-    return {};
   }
 
   const Device& device_;

@@ -73,10 +73,4 @@ Round repeat_for(double seconds, Step&& step) {
   return round;
 }
 
-template <class Step>
-double warm_ns_per_step(Step step) {
-  repeat_for(warm_up_seconds, step);
-  return median_of_rounds([&] { return repeat_for(round_seconds, step).ns_per_step(); });
-}
-
 }  // namespace bench

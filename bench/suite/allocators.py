@@ -34,7 +34,7 @@ OURS = {
     "cudapool": Allocator("cudapool", cases=CASES, isolated=True),
     "cudapool-segments": Allocator("cudapool", {"CUDAPOOL_BACKING": "segments"}, (), isolated=True),
     "cudapool-limited": Allocator("cudapool", {}, (), TRACES, isolated=True),
-    "cudapool-traced": Allocator("cudapool", {"CUDAPOOL_TRACE": str(TRACE_FILE)}, ("mixed", "threads-8"), ()),
+    "cudapool-traced": Allocator("cudapool", {"CUDAPOOL_TRACE": str(TRACE_FILE)}, ("threads-1", "threads-8"), ()),
 }
 PEERS = {
     "cudaMalloc": Allocator("cuda_malloc", {}, (*COMMON_CASES, *BLOCKING_CASES), TRACES),

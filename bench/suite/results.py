@@ -31,8 +31,8 @@ class Results:
     def scripts_from(self, *origins: str) -> list[str]:
         return [name for name, origin in self.origins.items() if origin in origins]
 
-    def held_over_live(self, allocator: str, script: str) -> float | None:
-        return ratio(self.figure(allocator, script, "held_bytes"), self.scripts[script]["peak_live_bytes"])
+    def held_over_live(self, allocator: str, script: str, held: str = "held_bytes") -> float | None:
+        return ratio(self.figure(allocator, script, held), self.scripts[script]["peak_live_bytes"])
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n")

@@ -46,14 +46,18 @@ def allocator_tables(results: Results) -> list[str]:
         mib = number(ratio(results.figure(allocator, case, "held_bytes"), 1 << 20))
         return mib and f"{mib} MiB"
 
+    def cold_held(allocator: str, trace: str) -> str:
+        return number(results.held_over_live(allocator, trace, "cold_held_bytes"), 3)
+
     latencies = figures("median_call_ns", "p999_call_ns")
     warm_calls = figures("warm_driver_allocations", "warm_page_moves")
     return [
         grid("ns per pair", ALLOCATORS, scripts, figures("ns_per_pair")),
         grid("ns per pair", ALLOCATORS, CASES, figures("ns_per_pair", decimals=1)),
         grid("held/live", growing, [*scripts, "handoff"], held),
+        grid("held/live, cold pass only", growing, traces, cold_held),
         grid("cold pass, ms", growing, traces, figures("cold_ms", decimals=1)),
-        grid("warm driver allocations / moves", OURS, scripts, warm_calls),
+        grid("warm driver allocations / moves", OURS, [*scripts, "mixed"], warm_calls),
         grid("ns per call, median / 99.9th", ALLOCATORS, [*traces, "mixed"], latencies),
     ]
 

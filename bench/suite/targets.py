@@ -82,9 +82,9 @@ def footprint_targets(results: Results) -> Iterator[Target]:
 
 
 def tracing_targets(results: Results) -> Iterator[Target]:
-    plain, traced = (results.figure(a, "mixed", "ns_per_pair") for a in ("cudapool", "cudapool-traced"))
+    plain, traced = (results.figure(a, "threads-1", "ns_per_pair") for a in ("cudapool", "cudapool-traced"))
     # The cost means nothing unless every event was written.
-    complete = results.figure("cudapool-traced", "mixed", "lost_rows") == 0
+    complete = results.figure("cudapool-traced", "threads-1", "lost_rows") == 0
     yield Target("tracing: ns per event", (traced - plain) / 2 if complete and plain and traced else None, "<", 1000)
     yield Target(
         "tracing: rows lost by 8 threads", results.figure("cudapool-traced", "threads-8", "lost_rows"), "<=", 0
