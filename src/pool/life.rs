@@ -29,7 +29,7 @@ impl Pool {
             state.ledger(record.block.kind()).freed(record.block.size);
         }
         let parked = state.parking.remove_if(|block| !block.survives_reset());
-        for block in lost.iter().map(|record| &record.block).chain(&parked) {
+        for block in lost.iter().map(|(_, record)| &record.block).chain(&parked) {
             if matches!(block.origin, Origin::Direct) {
                 self.lose(&mut state, block.kind(), block.size);
             }
