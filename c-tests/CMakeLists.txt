@@ -21,7 +21,7 @@ target_link_libraries(cudapool_test_support PUBLIC cudapool::cudapool cudapool_t
 
 function(cudapool_case_program target)
   cudapool_test_program(${target} ${ARGN})
-  cudapool_add_cases(${target})
+  cudapool_add_cases(${target} OLD_DRIVER)
 endfunction()
 
 cudapool_case_program(test_hazards
@@ -33,7 +33,13 @@ cudapool_case_program(test_pool
   pool/pages.cpp pool/statistics.cpp)
 cudapool_case_program(test_fast_path pool/fast_path.cpp)
 cudapool_case_program(test_per_thread header/per_thread.cpp)
-cudapool_case_program(test_stress stress/fault_sweep.cpp stress/random.cpp)
+cudapool_case_program(test_stress stress/fault_sweep.cpp stress/races.cpp stress/random.cpp)
+cudapool_add_valgrind_test(random test_stress random 5000)
+cudapool_add_valgrind_test(races test_stress races 1000)
+
+cudapool_add_valgrind_test(library_reads_a_dangling_name test_hazards library_reads_a_dangling_name)
+set_tests_properties(sim.library_reads_a_dangling_name.valgrind PROPERTIES
+  PASS_REGULAR_EXPRESSION "Invalid read.*pool_scope_push")
 
 if(CMAKE_CUDA_COMPILER)
   cudapool_case_program(test_kernels cuda/kernels.cu)

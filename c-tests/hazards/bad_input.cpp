@@ -78,7 +78,7 @@ CASE(odd_sizes_and_settings_stay_aligned, "sim gpu backings preload") {
   }
 }
 
-CASE(bad_frees_are_refused, "sim gpu backings frees preload") {
+CASE(bad_frees_are_refused, "sim gpu backings frees preload valgrind") {
   cu::open();
   on_each_path([](cu::Stream stream, size_t size) {
     char *live = static_cast<char *>(take(size));
@@ -125,7 +125,7 @@ CASE(racing_double_free_has_one_winner, "sim gpu backings preload") {
   check_pool_works();
 }
 
-CASE(null_arguments_are_refused, "sim gpu") {
+CASE(null_arguments_are_refused, "sim gpu valgrind") {
   cu::open();
   void *block = take(KiB), *out;
   size_t size;
@@ -161,7 +161,7 @@ CASE(null_arguments_are_refused, "sim gpu") {
   check_pool_works();
 }
 
-CASE(wild_pointers_are_refused_by_every_call, "sim gpu") {
+CASE(wild_pointers_are_refused_by_every_call, "sim gpu valgrind") {
   cu::open();
   pool_block_t found;
   pool_ipc_handle_t handle;
@@ -215,4 +215,11 @@ CASE(last_error_belongs_to_its_thread, "sim gpu") {
   }).join();
   give(take(KiB));
   CHECK_CONTAINS(pool_last_error(), "0x1234");
+}
+
+// Wrong on purpose, to show that valgrind sees into the library.
+CASE(library_reads_a_dangling_name, "child") {
+  char *volatile name = strdup("gone");
+  free(name);
+  pool_scope_push(name);
 }

@@ -79,7 +79,7 @@ CASE(fork_while_threads_allocate, "sim gpu preload") {
   give(inherited);
 }
 
-CASE(reset_leaves_no_stale_block, "sim gpu backings frees preload") {
+CASE(reset_leaves_no_stale_block, "sim gpu backings frees preload valgrind") {
   for (int round = 0; round < 2; round++) {
     cu::open();
     const cu::Stream stream = new_stream();

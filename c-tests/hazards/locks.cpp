@@ -34,7 +34,7 @@ CASE(hits_go_on_while_a_thread_is_stalled_in_the_driver, "sim backings preload")
   grower.join();
 }
 
-CASE(event_callback_may_call_the_pool, "sim gpu preload") {
+CASE(event_callback_may_call_the_pool, "sim gpu preload valgrind") {
   cu::open();
   static void *victim = take(KiB);
   static int calls = 0;

@@ -23,6 +23,9 @@ static void check_only_system_memory_works(pool_status expected) {
     CHECK(host_holds(block, 0, size));
     OK(pool_free(block));
   }
+  char *json;
+  OK(pool_snapshot(&json));
+  pool_snapshot_free(json);
   OK(pool_clear());
   CHECK_EQ(stats(POOL_KIND_SYSTEM).frees, 4);
   CHECK_EQ(stats(POOL_KIND_SYSTEM).held_bytes, 0);

@@ -26,7 +26,7 @@ void *for_the_exit_handler;
 
 }  // namespace
 
-CASE(calls_before_and_after_main, "sim gpu backings frees preload") {
+CASE(calls_before_and_after_main, "sim gpu backings frees preload valgrind") {
   check_usable(made_before_main.block, KiB);
   outlives_the_driver.block = take(4 * MiB);
   of_this_thread.block = take(KiB);

@@ -38,10 +38,12 @@ CASE(one_byte_free_waits_on_a_full_device, "sim gpu serial") {
   }
 }
 
-CASE(fence_lets_the_host_run_on, "sim gpu backings") {
+CASE(fence_lets_the_host_run_on, "sim gpu backings recent") {
   OK(pool_set_option("FREE", "fence"));
   cu::open();
-  if (!cu::find("cuCtxRecordEvent")) skip("the driver has no context-wide events");
+  int version;
+  OK(cu::DriverGetVersion(&version));
+  if (version < 12050) skip("the driver has no context-wide events");
   const cu::Stream gated = new_stream(), other = new_stream();
   void *block = take(KiB);
   Gate gate(gated);

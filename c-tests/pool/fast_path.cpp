@@ -38,14 +38,14 @@ static cu::Stream warm_stream() {
   return stream;
 }
 
-CASE(warm_hit_makes_no_host_allocation, "sim gpu backings") {
+CASE(warm_hit_makes_no_host_allocation, "sim gpu backings native") {
   const cu::Stream stream = warm_stream();
   host_allocations = 0;
   run_pairs(stream);
   CHECK_EQ(host_allocations, 0);
 }
 
-CASE(warm_hit_only_identifies_its_stream, "sim backings") {
+CASE(warm_hit_only_identifies_its_stream, "sim backings native") {
   const cu::Stream stream = warm_stream();
   const auto other_calls = [] {
     uint64_t calls = sim::calls(nullptr);

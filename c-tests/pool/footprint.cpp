@@ -31,7 +31,7 @@ CASE(ever_growing_buffer, "sim backings") {
   check_held_over_live(105, 135);
 }
 
-CASE(ever_growing_buffer_with_plain_calls, "sim preload") {
+CASE(ever_growing_buffer_with_plain_calls, "sim preload recent") {
   cu::open();
   void *buffer = nullptr;
   for (size_t size = 8 * MiB; size < 2 * GiB; size += size / 16) {

@@ -86,7 +86,7 @@ CASE(breakdown_adds_up, "sim gpu backings serial") {
   CHECK_EQ(device_stats().held_bytes + parts.other_bytes + parts.free_bytes, parts.total_bytes);
 }
 
-CASE(event_callback_sees_each_call, "sim backings") {
+CASE(event_callback_sees_each_call, "sim backings valgrind") {
   cu::open();
   const cu::Stream stream = new_stream();
   age(stream);

@@ -82,7 +82,7 @@ CASE(adopted_block_goes_to_its_deleter, "sim gpu") {
   check_pool_empties();
 }
 
-CASE(adopted_block_without_a_deleter_gets_its_kinds_free, "sim") {
+CASE(adopted_block_without_a_deleter_gets_its_kinds_free, "sim valgrind") {
   cu::open();
   give(take(KiB));
   const cudapool_sim_resources_t before = sim::live();

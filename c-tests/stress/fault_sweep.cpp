@@ -148,6 +148,14 @@ void sweep(int code) {
 
 }  // namespace
 
-CASE(each_call_fails_in_turn, "sim frees") { sweep(999); }
+CASE(each_call_fails_in_turn, "sim native") { sweep(999); }
 
-CASE(each_call_runs_out_of_memory_in_turn, "sim") { sweep(POOL_ERROR_OUT_OF_MEMORY); }
+CASE(each_call_fails_in_turn_with_fences, "sim native recent") {
+  setenv("CUDAPOOL_FREE", "fence", 1);
+  sweep(999);
+}
+
+CASE(each_call_runs_out_of_memory_in_turn, "sim native recent") {
+  setenv("CUDAPOOL_FREE", "driver", 1);
+  sweep(POOL_ERROR_OUT_OF_MEMORY);
+}

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "lanes.hpp"
+#include "mirrors.hpp"
 #include "shadow.hpp"
 #include "support/dice.hpp"
 #include "support/graph.hpp"
@@ -12,9 +13,9 @@ namespace {
 
 struct Block {
   void *address;
-  size_t size;
+  size_t size, asked_size;
   pool_kind kind;
-  bool named, exclusive;
+  bool named, exclusive, grouped;
   int references;
   // Where its last use is queued. If that stream has gone, only a waiting free is right.
   Lane *lane;
@@ -35,6 +36,7 @@ class Walk {
  public:
   Walk(uint64_t operations, uint32_t seed) : operations(operations), dice(seed) {
     for (int device = 0; device < devices; device++) lanes.open(device);
+    OK(pool_group_create(&group, POOL_UNLIMITED));
   }
 
   void run() {
@@ -45,6 +47,7 @@ class Walk {
       if (dice.one_in(4)) empty_pool();
     }
     empty_pool();
+    OK(pool_group_destroy(group));
     printf("%lu operations, %lu refused for lack of memory\n", done, refused);
   }
 
@@ -124,7 +127,8 @@ class Walk {
       if (dice.one_in(3)) wanted.name = "named";
     }
     const pool_array_desc_t desc = {size_t(64) << dice.below(4), 256, format_float, 1, 0};
-    const bool scoped = !plain && dice.one_in(3);
+    const pool_tensor_desc_t tensor = {POOL_ELEMENT_UINT8, 1, &wanted.size, 0, 0, {}};
+    const bool scoped = !plain && dice.one_in(3), grouped = !plain && kind != POOL_KIND_ARRAY && dice.one_in(4);
 
     if (ordered && kind == POOL_KIND_DEVICE) prepare_call(lane);
     else lanes.make_current(lane.device);
@@ -134,17 +138,19 @@ class Walk {
     const bool got = granted([&] {
       if (kind == POOL_KIND_ARRAY)
         return ordered ? pool_array_malloc_async(array, &desc, lane.stream) : pool_array_malloc(array, &desc);
+      if (grouped) return pool_group_allocate_tensor(group, &address, &tensor, &wanted, lane.stream);
       if (!plain) return pool_allocate(&address, &wanted, lane.stream);
       return ordered ? pool_malloc_async(&address, wanted.size, lane.stream) : pool_malloc(&address, wanted.size);
     });
     if (scoped) OK(pool_scope_pop());
-    if (got) accept(address, wanted, lane);
+    if (got) accept(address, wanted, grouped, lane);
   }
 
-  void accept(void *address, const pool_request_t &wanted, Lane &lane) {
+  void accept(void *address, const pool_request_t &wanted, bool grouped, Lane &lane) {
     const pool_block_t found = query(address);
-    const bool exclusive = wanted.flags & POOL_EXCLUSIVE && !wanted.alignment;
-    const Block block = {address, found.size, wanted.kind, wanted.name != nullptr, exclusive, 1, &lane, lane.generation};
+    const bool named = wanted.name, exclusive = wanted.flags & POOL_EXCLUSIVE && !wanted.alignment;
+    const Block block = {address, found.size, wanted.size, wanted.kind, named, exclusive, grouped, 1, &lane,
+                         lane.generation};
     CHECK(found.base == address && found.kind == wanted.kind);
     if (block.kind != POOL_KIND_ARRAY) {
       CHECK_GE(found.size, wanted.size);
@@ -194,7 +200,7 @@ class Walk {
     // The pool forgets what it knew of the block's streams.
     synchronize();
     OK(pool_detach(block.address));
-    block.named = block.exclusive = false;
+    block.named = block.exclusive = block.grouped = false;
     OK(pool_adopt(block.address, block.size, block.kind, nullptr, nullptr));
   }
 
@@ -215,14 +221,15 @@ class Walk {
   void disturb() {
     Lane &lane = any_lane(dice.below(devices));
     lanes.make_current(lane.device);
-    const size_t choice = dice.below(20);
+    const size_t choice = dice.below(24);
     if (choice < 10) OK(cu::StreamSynchronize(lane.stream));
     else if (choice < 11) synchronize();
     else if (choice < 12) OK(pool_trim(dice.one_in(4) ? POOL_HOST : lane.device, dice.size(28) - 1));
     else if (choice < 13) reserve();
-    else if (lane.is_default()) return;
-    else if (choice < 15) lanes.replace(lane);
-    else if (choice < 17 && graphs.size() < 4) capture(lane);
+    else if (choice < 17 && lane.device == 0) mirrors.step(dice, lane.stream);
+    else if (choice < 17 || lane.is_default()) return;
+    else if (choice < 19) lanes.replace(lane);
+    else if (choice < 21 && graphs.size() < 4) capture(lane);
     else if (!graphs.empty()) use_graph(dice.one_in(2));
   }
 
@@ -263,6 +270,7 @@ class Walk {
   }
 
   void finish_work() {
+    mirrors.destroy();
     while (!graphs.empty()) use_graph(true);
     for (int device = 0; device < devices; device++) {
       lanes.make_current(device);
@@ -273,9 +281,10 @@ class Walk {
 
   void audit() {
     finish_work();
-    uint64_t bytes[devices] = {}, count[devices] = {}, named = 0;
+    uint64_t bytes[devices] = {}, count[devices] = {}, named = 0, grouped = 0;
     for (const Block &block : blocks) {
-      if (block.named) named += block.size;
+      if (block.named) named += block.asked_size;
+      if (block.grouped) grouped += block.asked_size;
       if (block.kind != POOL_KIND_DEVICE && block.kind != POOL_KIND_ARRAY) continue;
       bytes[block.lane->device] += block.size;
       count[block.lane->device]++;
@@ -290,6 +299,8 @@ class Walk {
     pool_usage_t usage;
     OK(pool_name_usage("named", &usage));
     CHECK_EQ(usage.bytes, named);
+    OK(pool_group_usage(group, &usage));
+    CHECK_EQ(usage.bytes, grouped);
   }
 
   void empty_pool() {
@@ -315,6 +326,8 @@ class Walk {
   Dice dice;
   Lanes lanes;
   Shadow shadow;
+  Mirrors mirrors;
+  pool_group_t *group;
   std::vector<Block> blocks;
   std::vector<Graph> graphs;
   uint64_t done = 0, refused = 0;
@@ -325,7 +338,7 @@ class Walk {
 
 }  // namespace
 
-CASE(random, "sim") {
+CASE(random, "sim native") {
   cu::want_two_devices();
   setenv("CUDAPOOL_SIM_MEMORY", "1G", 1);
   // Work runs only when something waits for it, which is the worst case for reuse.

@@ -56,6 +56,7 @@ struct Call<Result(Arguments...)> {
 
 #define DRIVER_CALL(name, version, ...) inline Call<int(__VA_ARGS__)> name{"cu" #name version}
 DRIVER_CALL(Init, "", unsigned);
+DRIVER_CALL(DriverGetVersion, "", int *);
 DRIVER_CALL(DeviceGetCount, "", int *);
 DRIVER_CALL(DevicePrimaryCtxRetain, "", Context *, int);
 DRIVER_CALL(DevicePrimaryCtxReset, "_v2", int);

@@ -13,14 +13,24 @@
 # cudapool_skip_test(<name> <place> <why>)
 #   Stands for tests that cannot be built here, so that they are reported as skipped.
 #
-# cudapool_add_cases(<target>)
-#   One test for each line `CASE(name, "tags")` in the target's sources. The tags:
+# cudapool_add_valgrind_test(<name> <target> <argument>...)
+#   Runs the program under valgrind on the simulated driver. Errors and definite leaks fail it.
+#
+# cudapool_add_cases(<target> [OLD_DRIVER])
+#   One test for each line `CASE(name, "tags")` in the target's sources. With OLD_DRIVER, simulated
+#   cases run again on a CUDA 12.0 driver. The tags:
 #     sim, gpu, host  where it runs
 #     backings        again with each forced BACKING (on a GPU: pages)
 #     frees           again with FREE=fence and FREE=driver
 #     preload         again under the preload, with CUDAPOOL_TEST_PRELOAD=1
+#     valgrind        again under valgrind, simulated; with -DCUDAPOOL_VALGRIND_ALL=ON every case is
+#     native          not under valgrind even then
+#     recent          not on the 12.0 driver
 #     serial          as SERIAL above
 #     child           no test of its own: another case runs it
+
+find_program(CUDAPOOL_VALGRIND valgrind)
+option(CUDAPOOL_VALGRIND_ALL "Run every simulated case under valgrind too" OFF)
 
 function(cudapool_test_program target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "NO_SUPPORT" "" "")
@@ -59,6 +69,16 @@ function(cudapool_skip_test name place why)
   cudapool_add_test(${name} ON ${place} COMMAND sh -c "echo \"$0\" && exit 77" "${why}")
 endfunction()
 
+function(cudapool_add_valgrind_test name target)
+  if(CUDAPOOL_VALGRIND)
+    cudapool_add_test(${name}.valgrind ON sim TIMEOUT 300
+      COMMAND ${CUDAPOOL_VALGRIND} --quiet --error-exitcode=9 --fair-sched=yes --leak-check=full
+        --show-leak-kinds=definite --errors-for-leak-kinds=definite $<TARGET_FILE:${target}> ${ARGN})
+  else()
+    cudapool_skip_test(${name}.valgrind sim "valgrind was not found")
+  endif()
+endfunction()
+
 function(cudapool_add_cases target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
@@ -68,7 +88,7 @@ function(cudapool_add_cases target)
     foreach(case IN LISTS cases)
       string(REGEX MATCH "\\((.+), \"(.+)\"" parts "${case}")
       string(REPLACE " " ";" tags "${CMAKE_MATCH_2}")
-      _cudapool_add_case(${target} ${CMAKE_MATCH_1} "${tags}")
+      _cudapool_add_case(${target} ${CMAKE_MATCH_1} "${tags}" ${ARGN})
     endforeach()
   endforeach()
 endfunction()
@@ -97,6 +117,15 @@ function(_cudapool_add_case target case tags)
           ENV CUDAPOOL_FREE=${mode} CUDAPOOL_BACKING=pages)
       endif()
     endforeach()
+  endif()
+  if("OLD_DRIVER" IN_LIST ARGN AND "sim" IN_LIST tags AND NOT "recent" IN_LIST tags)
+    cudapool_add_test(${case}.cuda12 ON sim ${run} ENV CUDAPOOL_SIM_VERSION=12000)
+    if("frees" IN_LIST tags)
+      cudapool_add_test(${case}.fence.cuda12 ON sim ${run} ENV CUDAPOOL_SIM_VERSION=12000 CUDAPOOL_FREE=fence)
+    endif()
+  endif()
+  if("valgrind" IN_LIST tags OR (CUDAPOOL_VALGRIND_ALL AND "sim" IN_LIST tags AND NOT "native" IN_LIST tags))
+    cudapool_add_valgrind_test(${case} ${target} ${case})
   endif()
   if("preload" IN_LIST tags)
     cudapool_add_test(${case}.preload ON ${places} ${run} PRELOAD ENV CUDAPOOL_TEST_PRELOAD=1)
