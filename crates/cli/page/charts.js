@@ -145,7 +145,7 @@ function sizeChart(sizes, pick, format, incrs) {
     padding: [8, 16, 0, 0],
     scales: { x: { time: false, range: [first - 0.6, last + 0.6] }, y: { range: (_, __, max) => [0, max || 1] } },
     axes: [
-      axis((sizeClass) => bytes(2 ** sizeClass), { incrs: WHOLE_STEPS, space: 64, size: 30, grid: { show: false } }),
+      axis((power) => `≤ ${bytes(2 ** power)}`, { incrs: WHOLE_STEPS, space: 70, size: 30, grid: { show: false } }),
       axis((value) => format(value), { incrs, space: 28, size: 76 }),
     ],
     series: [{}, { ...bars, points: { show: false } }],

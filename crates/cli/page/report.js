@@ -64,7 +64,7 @@ function sizeSection({ sizes }) {
     column("Allocations", (size) => size.allocations, count, WHOLE_STEPS),
     column("Bytes live at the peak", (size) => size.at_peak.bytes, bytes, BYTE_STEPS),
   );
-  return section("sizes", "Sizes", "A bar covers the sizes above half its label, up to its label.", columns);
+  return section("sizes", "Sizes", "One bar for each power of two.", columns);
 }
 
 function failureSection(memory) {

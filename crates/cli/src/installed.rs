@@ -15,7 +15,8 @@ pub fn find(names: &[&str]) -> Result<PathBuf> {
     let mut paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
     paths.find(|path| path.is_file()).with_context(|| {
         format!(
-            "cannot find {} in {} or in the lib folder beside it; in a checkout, `cargo build --release --workspace` builds it",
+            "cannot find {} in {} or in the lib folder beside it; \
+             in a checkout, `cargo build --release --workspace` builds it",
             names.join(" or "),
             beside.display()
         )

@@ -3,9 +3,12 @@
 mod support;
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::fmt::Write;
 use std::fs;
+use std::ptr::null_mut;
 
+use cudapool::capi::{pool_malloc_system, pool_scope_pop, pool_scope_push, pool_set_option};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -38,6 +41,29 @@ fn the_version_1_trace_opens() {
     let failure = &device["failures"][0];
     assert_eq!((&failure["line"], &failure["state"]["live"]), (&json!(7), &json!(15 << 20)));
     assert_eq!(failure["holders"][0][0]["name"], "weights");
+}
+
+#[test]
+fn what_the_library_writes_is_read_back_unchanged() {
+    let scratch = Scratch::with_trace("");
+    let path = CString::new(scratch.path("written.csv").to_str().unwrap()).unwrap();
+    let scopes = [c"=1+1", c"'quoted'", c"a,\"b\"", c"<b>é;"];
+    // SAFETY: the strings are C strings, and the pointer is to a live variable. System memory needs no driver.
+    unsafe {
+        assert_eq!(pool_set_option(c"TRACE".as_ptr(), path.as_ptr()), 0);
+        for (scope, size) in scopes.iter().zip([4000, 3000, 2000, 1000]) {
+            let statuses =
+                [pool_scope_push(scope.as_ptr()), pool_malloc_system(&mut null_mut(), size), pool_scope_pop()];
+            assert_eq!(statuses, [0; 3]);
+        }
+        assert_eq!(pool_set_option(c"TRACE".as_ptr(), c"".as_ptr()), 0);
+    }
+    let data = data(&page(&fs::read_to_string(scratch.path("written.csv")).unwrap()));
+    let memory = &data["memories"][0];
+    assert_eq!((&data["warnings"], &memory["budget"]), (&json!([]), &json!("system")));
+    assert_eq!(memory["peak"]["live"], 10_000);
+    let read: Vec<_> = memory["by_scope"].as_array().unwrap().iter().map(|entry| &entry[0]).collect();
+    assert_eq!(read, scopes.map(|scope| scope.to_str().unwrap()));
 }
 
 #[test]
@@ -100,7 +126,9 @@ proptest! {
     })]
 
     #[test]
-    fn the_peak_is_what_a_copy_at_each_new_high_gives(steps in prop::collection::vec((1..12_u8, 1..99_u64, 0..4_u8), 1..200)) {
+    fn the_peak_is_what_a_copy_at_each_new_high_gives(
+        steps in prop::collection::vec((1..12_u8, 1..99_u64, 0..4_u8), 1..200),
+    ) {
         let mut trace = String::from("Action,Pointer,Size,Name\n");
         let (mut live, mut at_peak) = (BTreeMap::new(), BTreeMap::new());
         let total = |blocks: &BTreeMap<u8, (u64, u8)>| blocks.values().map(|block| block.0).sum::<u64>();

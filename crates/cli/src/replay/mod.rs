@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let summary = player.finish(tail)?;
     crate::warn(&summary.warnings);
     let text = if args.json { serde_json::to_string_pretty(&summary)? } else { summary.to_string() };
-    writeln!(stdout(), "{text}").context("cannot print the summary")?;
+    stdout().write_all((text + "\n").as_bytes()).context("cannot print the summary")?;
     Ok(if summary.fits { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

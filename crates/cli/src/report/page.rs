@@ -60,9 +60,10 @@ fn memory(budget: Budget, memory: &Memory, rows: usize) -> Value {
         }
         largest(groups, rows)
     };
-    let sizes = memory.sizes.iter().map(
-        |(class, it)| json!({ "size_class": class, "allocations": it.allocations, "at_peak": it.tally.at_peak(memory.epoch) }),
-    );
+    let sizes = memory.sizes.iter().map(|(class, it)| {
+        let at_peak = it.tally.at_peak(memory.epoch);
+        json!({ "size_class": class, "allocations": it.allocations, "at_peak": at_peak })
+    });
     let never_freed = largest(memory.holders.live().map(|(label, usage)| (&**label, usage)), rows);
     let failures = memory.failures.iter().take(MAX_FAILURES * rows / MAX_TABLE_ROWS).map(failure);
     json!({

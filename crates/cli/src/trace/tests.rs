@@ -61,7 +61,10 @@ fn a_trace_reads_the_same_however_it_was_kept() {
 #[test]
 fn fields_have_their_values() {
     let (rows, _) = read(SAMPLE).unwrap();
-    let expected = r#"([52, 49, 48, 50], Allocate, 139637989310464, 2097152, 2, 0, Device, Some(16777216), (Some(Some(86399999900)), "=SUM(A1:A9)", "model/forward", "forward<float, 2> < step < main"))"#;
+    let expected = concat!(
+        "([52, 49, 48, 50], Allocate, 139637989310464, 2097152, 2, 0, Device, Some(16777216), ",
+        r#"(Some(Some(86399999900)), "=SUM(A1:A9)", "model/forward", "forward<float, 2> < step < main"))"#
+    );
     assert_eq!(rows[3], expected);
     assert!(rows[2].contains(r#""say \"hi\", twice""#), "{}", rows[2]);
     assert!(rows[5].contains("Failure, 0, 107374182400,"), "{}", rows[5]);
