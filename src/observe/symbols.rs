@@ -15,7 +15,17 @@ use crate::base::PerProcess;
 const LONGEST_NAME: usize = 200;
 const OWN_LIBRARIES: [&str; 2] = ["libcudapool.so", "libcudapool_preload.so"];
 /// What stands between a program and the pool when it calls through the C++ headers or links the Rust crate.
-const PLUMBING: [&str; 7] = ["cudapool::", "pool_malloc", "pool_allocate", "std::", "core::", "alloc::", "__rust"];
+const PLUMBING: [&str; 9] = [
+    "cudapool::",
+    "pool_cuda",
+    "pool_redirect",
+    "pool_malloc",
+    "pool_allocate",
+    "std::",
+    "core::",
+    "alloc::",
+    "__rust",
+];
 
 pub struct Frame {
     pub function: String,

@@ -6,7 +6,7 @@ use super::budget::{Account, Budget, budgets};
 use super::context::Context;
 use super::order::{self, Order};
 use super::records::{self, Record};
-use super::{Pool, local, registry, rescue};
+use super::{Pool, debug, local, registry, rescue};
 use crate::base::{ALIGNMENT, Address, Bytes, Code, Device, Error, GIB, Kind, MAX_SIZE, Result, invalid};
 use crate::driver::{ArrayShape, StreamHandle, driver};
 use crate::observe::{self, Action, Event, Tag, callbacks, labels};
@@ -109,21 +109,23 @@ impl Request<'_> {
     }
 
     fn need<'a>(&self, pool: &Pool, source: Source, order: &'a Option<Order>) -> Result<Need<'a>> {
-        let whole = self.exclusive || !source.splits() || options::EXCLUSIVE.is_on();
+        let watched = options::DEBUG.is_on();
+        let guard = debug::guard_for(source).filter(|_| watched);
+        let whole = self.exclusive || guard.is_some() || !source.splits() || options::EXCLUSIVE.is_on();
         let source = match pool.context() {
             Some(context) if source == Source::Segments && !whole => context.device_source(self.stream.is_some()),
             _ => source,
         };
-        let size = self.size.min(MAX_SIZE + 1) + self.padding()?;
+        let size = self.size.min(MAX_SIZE + 1) + self.padding()? + guard.unwrap_or(0);
         // Stream order does not hold back the host, so what it can touch must be finished already.
         let stream = match order {
-            Some(Order::Running(stream)) if !source.kind().host_can_touch() => {
+            Some(Order::Running(stream)) if !source.kind().host_can_touch() && guard.is_none() => {
                 self.stream.map(|handle| (stream, handle))
             }
             _ => None,
         };
         let capturing = matches!(order, Some(Order::Capturing(_)));
-        Ok(Need { source, size: if whole { size } else { block_size(size) }, whole, stream, capturing })
+        Ok(Need { source, size: if whole { size } else { block_size(size) }, whole, stream, capturing, watched })
     }
 }
 
@@ -178,7 +180,7 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
         });
     };
     let obtained = obtain_or_ask(pool, account, &need, request, &order, tag);
-    let allocated = obtained.and_then(|(block, is_miss)| hand_out(block, is_miss, request, &order, tag));
+    let allocated = obtained.and_then(|(block, is_miss)| hand_out(block, is_miss, need.watched, request, &order, tag));
     drop(entered);
     match allocated {
         Ok(address) => tell(Action::Allocate, address),
@@ -200,6 +202,7 @@ fn obtain_or_ask(
     tag: Tag,
 ) -> Result<(Block, bool)> {
     if let (Some(Order::Capturing(graph)), Some(handle)) = (order, request.stream)
+        && !need.watched
         && let Some(block) = pool.lock().parking.take_scratch(graph, handle, need)
     {
         return Ok((block, false));
@@ -217,15 +220,26 @@ fn obtain_or_ask(
                     return Err(rescue::explain(pool, need.kind(), request.size, tag, &refusal));
                 }
             }
+            Ok((block, is_miss)) if !debug::obtained(&block, is_miss) => {}
             obtained => return obtained,
         }
     }
 }
 
 /// Makes a block ready and live.
-fn hand_out(block: Block, is_miss: bool, request: &Request, order: &Option<Order>, tag: Tag) -> Result<Address> {
+fn hand_out(
+    block: Block,
+    is_miss: bool,
+    watched: bool,
+    request: &Request,
+    order: &Option<Order>,
+    tag: Tag,
+) -> Result<Address> {
     let address =
         if request.alignment > ALIGNMENT { block.address.next_multiple_of(request.alignment) } else { block.address };
+    if watched {
+        debug::allocated(&block, address, request.size, tag);
+    }
     if let Err(error) = prepare(&block, address, is_miss, request) {
         block.abandon(order.as_ref());
         return Err(error);

@@ -65,6 +65,8 @@ pub(super) struct Need<'a> {
     pub stream: Option<(&'a Arc<Stream>, StreamHandle)>,
     /// The call is part of a graph capture.
     pub capturing: bool,
+    /// The debug mode will watch the block.
+    pub watched: bool,
 }
 
 impl Need<'_> {

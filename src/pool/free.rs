@@ -9,7 +9,7 @@ use super::order::{self, Order};
 use super::park::{Parked, Ticket};
 use super::records::{self, Record};
 use super::stream::Stream;
-use super::{Pool, index, local, registry};
+use super::{Pool, debug, index, local, registry};
 use crate::base::{Address, Code, Kind, Result};
 use crate::driver::{StreamHandle, driver};
 use crate::observe::{self, Action, Event, callbacks};
@@ -135,6 +135,7 @@ impl Record {
     /// Counts the block out, and tells observers.
     pub(super) fn end(&self, address: Address, stream: Option<StreamHandle>) {
         let (block, kind) = (&self.block, self.block.kind());
+        debug::freed(block);
         self.count(-1);
         block.pool.lock_to_count().ledger(kind).freed(block.size);
         observe::emit(&self.free_event(address, stream));
@@ -152,6 +153,7 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
     let Record { block, users, born_in, .. } = record;
     let pool = block.pool;
     let is_cached = matches!(block.origin, Origin::Heap(..) | Origin::Whole);
+    let is_watched = debug::is_watched(&block);
     let order = match &release {
         Release::Driver => return block.free_direct(handle),
         Release::Leaked => {
@@ -173,7 +175,10 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
     let mut own_stream = None;
     match &release {
         Release::Stream(_, Order::Running(stream)) => {
-            if tickets.is_empty() && is_cached && stream.pool == pool && !block.kind().host_can_touch() {
+            if let Some(handle) = handle.filter(|_| is_watched && tickets.is_empty() && stream.pool == pool) {
+                debug::freed_on(&block, handle);
+            }
+            if tickets.is_empty() && is_cached && !is_watched && stream.pool == pool && !block.kind().host_can_touch() {
                 own_stream = Some(stream);
             } else {
                 tickets.push(Ticket::behind(stream));
@@ -183,7 +188,7 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
             if born_in != Some(graph.capture) {
                 // The stream may still be running what it was given before the capture began.
                 tickets.push(Ticket::Context(stream_pool, stream_pool.tick(&stream_pool.lock())));
-            } else if users.len() == 1 && is_cached && !block.kind().host_can_touch() {
+            } else if users.len() == 1 && is_cached && !is_watched && !block.kind().host_can_touch() {
                 scratch_on = handle;
             }
             tickets.insert(0, order.ticket());
@@ -201,8 +206,8 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
     {
         stream.record(handle);
     }
-    // Nothing else would run an adopted block's deleter until the next miss.
-    if !is_cached {
+    // Nothing else would run an adopted block's deleter until the next miss, or check a watched one.
+    if !is_cached || is_watched {
         pool.unpark();
     }
     Ok(())
@@ -227,6 +232,7 @@ impl Block {
                 let tick = pool.tick(&state);
                 state.put(heap, node, stream.map(|stream| &**stream), tick);
             }
+            Origin::Whole if !debug::finished(&self) => {}
             Origin::Whole => {
                 let mut state = pool.lock();
                 let tick = pool.tick(&state);
@@ -252,6 +258,9 @@ impl Block {
 
     /// Gives a whole allocation to the driver. The pool's context must be current.
     pub(super) fn destroy(&self) -> Result<()> {
+        if !debug::releasing(self) {
+            return Ok(());
+        }
         if let Some(callback) = callbacks::ARRAY.get().filter(|_| self.kind() == Kind::Array) {
             callback(self.address);
         }

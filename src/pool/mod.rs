@@ -10,6 +10,7 @@ mod block;
 mod budget;
 mod cache;
 mod context;
+mod debug;
 mod direct;
 pub mod fast;
 mod free;

@@ -3,7 +3,7 @@
 use super::binding::current_pool;
 use super::block::{Block, Deleter, Origin};
 use super::records::{self, Record};
-use super::{local, registry};
+use super::{debug, local, registry};
 use crate::base::{Address, Bytes, Code, Error, Kind, MAX_SIZE, Result, invalid};
 use crate::driver::driver;
 use crate::observe::{self, Action, Event, Tag};
@@ -98,6 +98,7 @@ pub fn detach(address: Address) -> Result<()> {
         ));
     };
     record.end(address, None);
+    debug::forget(&record.block);
     record.block.pool.lock().shelf.all.remove(&address);
     record.block.leave(0);
     Ok(())

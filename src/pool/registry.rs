@@ -7,7 +7,7 @@ use std::sync::{Once, OnceLock};
 use once_cell::sync::OnceCell;
 
 use super::index::MOST_POOLS;
-use super::{Pool, inspect, janitor, local};
+use super::{Pool, debug, inspect, janitor, local};
 use crate::base::{Code, Device, Error, PerProcess, Result};
 use crate::observe::trace;
 use crate::options;
@@ -40,6 +40,7 @@ static LAST_WORDS: extern "C" fn() = {
         if STARTED.is_completed() {
             let _ = std::panic::catch_unwind(trace::finish);
             let _ = std::panic::catch_unwind(inspect::print_summary);
+            let _ = std::panic::catch_unwind(debug::last_words);
         }
     }
     last_words

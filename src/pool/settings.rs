@@ -14,6 +14,7 @@ pub fn is_plain() -> bool {
     let has_limits = || budgets().any(|budget| budget.account.device().is_some() && budget.needs_watching());
     !(observe::is_watched()
         || options::EXCLUSIVE.is_on()
+        || options::DEBUG.is_on()
         || options::DISABLE.is_on()
         || registry::is_exiting()
         || has_limits())

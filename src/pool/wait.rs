@@ -104,6 +104,7 @@ impl Pool {
         let may_fence = options::free_mode() == FreeMode::Fence
             && !source.kind().host_can_touch()
             && !is_shared
+            && !super::debug::was_on()
             && !HAS_EXPORTED.load(Relaxed)
             && context.driver.has_context_events();
         let fence = || {
