@@ -79,6 +79,16 @@ fn rows_that_do_not_pair_and_unreadable_times_are_warned_of() {
 }
 
 #[test]
+fn time_goes_on_when_the_clock_steps_back() {
+    let mut trace = String::from("Time,Action,Pointer,Size\n");
+    for (index, time) in ["02:59:58", "02:59:59", "02:59:58.9", "03:00:00", "02:00:01", "02:00:04"].iter().enumerate() {
+        writeln!(trace, "{time},allocate,0x1{index},1").unwrap();
+    }
+    let times = &data(&page(&trace))["memories"][0]["timeline"]["time"];
+    assert_eq!(times, &json!([0, 1, 1, 2, 2, 5].map(|seconds| seconds * 1_000_000)));
+}
+
+#[test]
 fn a_refusal_leaves_the_files_as_they_were() {
     let trace = "Action,Pointer,Size\nallocate,0x1,18446744073709551615\nallocate,0x2,1\n";
     let scratch = Scratch::with_trace(trace);

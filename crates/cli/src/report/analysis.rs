@@ -17,6 +17,10 @@ pub const MAX_FAILURES: usize = 1000;
 
 const HOLDERS_PER_FAILURE: usize = 3;
 const DAY_MICROS: u64 = 24 * 60 * 60 * 1_000_000;
+/// A step back up to this long is threads logging out of order.
+const DISORDER_MICROS: u64 = 500_000;
+/// A step back up to this long is a clock being set, and time goes on from there. A longer one is the next day.
+const CLOCK_CHANGE_MICROS: u64 = DAY_MICROS / 12;
 
 pub struct Failure {
     pub line: u64,
@@ -64,7 +68,7 @@ impl Memory {
     }
 }
 
-/// Turns times of day into time since the first row. Threads may log slightly out of order; it never runs back.
+/// Turns times of day into time since the first row, which never runs back.
 #[derive(Default)]
 struct Clock {
     latest: Option<u64>,
@@ -79,8 +83,11 @@ impl Clock {
             Ok(Some(time)) => {
                 let latest = *self.latest.get_or_insert(time);
                 let step = (time % DAY_MICROS + DAY_MICROS - latest % DAY_MICROS) % DAY_MICROS;
-                if step < DAY_MICROS / 24 * 23 {
+                let step_back = DAY_MICROS - step;
+                if step_back > CLOCK_CHANGE_MICROS {
                     self.elapsed += step;
+                }
+                if step_back > DISORDER_MICROS {
                     self.latest = Some(time);
                 }
             }
