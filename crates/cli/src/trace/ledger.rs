@@ -67,7 +67,7 @@ impl<T> Ledger<T> {
         block
     }
 
-    /// The block that an allocate row shows to be gone, as after a device reset. Call it before `allocate`.
+    /// The block that an allocate row shows to be gone, though no row freed it. Call it before `allocate`.
     pub fn displace(&mut self, row: &Row) -> Option<Block<T>> {
         self.remove(row.pointer).inspect(|_| self.mismatches.missing_frees.note(row.line))
     }
