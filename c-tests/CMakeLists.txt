@@ -34,6 +34,9 @@ cudapool_case_program(test_pool
 cudapool_case_program(test_fast_path pool/fast_path.cpp)
 cudapool_case_program(test_per_thread header/per_thread.cpp)
 cudapool_case_program(test_stress stress/fault_sweep.cpp stress/races.cpp stress/random.cpp)
+get_directory_property(sweeps TESTS)
+list(FILTER sweeps INCLUDE REGEX "^sim.each_call_.*_in_turn")
+set_tests_properties(${sweeps} PROPERTIES TIMEOUT 300)
 cudapool_add_valgrind_test(random test_stress random 5000)
 cudapool_add_valgrind_test(races test_stress races 1000)
 

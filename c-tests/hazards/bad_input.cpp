@@ -125,6 +125,24 @@ CASE(racing_double_free_has_one_winner, "sim gpu backings preload") {
   check_pool_works();
 }
 
+CASE(free_that_is_overtaken_while_it_waits_is_refused, "sim backings preload") {
+  const cu::Context context = cu::open();
+  for (size_t size : {KiB, 4 * MiB}) {
+    void *block = take(size);
+    std::thread slower([=] {
+      OK(cu::CtxSetCurrent(context));
+      give(take(size));
+      sim::stall("cuCtxSynchronize");
+      CHECK_EQ(try_give(block), POOL_ERROR_INVALID_VALUE);
+    });
+    CHECK(eventually([] { return sim::stalled() == 1; }));
+    give(block);
+    sim::release();
+    slower.join();
+  }
+  check_pool_works();
+}
+
 CASE(null_arguments_are_refused, "sim gpu valgrind") {
   cu::open();
   void *block = take(KiB), *out;

@@ -63,9 +63,9 @@ CASE(fork_while_threads_allocate, "sim gpu preload") {
     const pid_t child = fork();
     if (child == 0) {
       alarm(20);
-      // CUDA does not work in a child, so the statuses do not matter: the calls must return.
-      try_give(inherited);
-      pool_free(system);
+      // CUDA does not work in a child, and the parent's threads may have held any lock.
+      give(inherited);
+      OK(pool_free(system));
       exit(0);
     }
     int wait_status;

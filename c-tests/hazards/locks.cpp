@@ -1,6 +1,5 @@
 // No lock of the pool's is held where it could stop another thread for good.
 #include <atomic>
-#include <mutex>
 #include <thread>
 
 #include "support/all.hpp"
@@ -34,60 +33,50 @@ CASE(hits_go_on_while_a_thread_is_stalled_in_the_driver, "sim backings preload")
   grower.join();
 }
 
-CASE(event_callback_may_call_the_pool, "sim gpu preload valgrind") {
-  cu::open();
-  static void *victim = take(KiB);
-  static int calls = 0;
-  OK(pool_set_event_callback(
-      [](const pool_event_t *, void *) {
-        if (calls++ > 0) return;
-        CHECK_GE(device_stats().allocations, 1);
-        OK(pool_free(victim));
-        OK(pool_free(allocate(request(POOL_KIND_DEVICE, 64 * MiB))));
-        OK(pool_trim(0, 0));
-      },
-      nullptr));
+// Sets off each kind of callback, and needs each of the pool's locks.
+static void use_everything() {
+  const pool_array_desc_t desc = {64, 64, format_float, 1, 0};
+  cu::Array array;
+  void *block;
   give(take(4 * MiB));
-  CHECK_GE(calls, 2);
-  OK(pool_set_event_callback(nullptr, nullptr));
-  check_pool_empties();
+  give_on(cu::legacy_stream, take_on(cu::legacy_stream, KiB));
+  OK(pool_array_malloc(&array, &desc));
+  OK(pool_array_free(array));
+  CHECK_EQ(pool_malloc(&block, GiB), POOL_ERROR_OUT_OF_MEMORY);
+  CHECK_GE(device_stats().failures, 1);
+  OK(pool_trim(0, 0));
 }
 
-// As with an interpreter's lock: one thread allocates while holding what another thread's callback needs.
-CASE(callbacks_may_take_a_lock_that_an_allocator_holds, "sim gpu backings") {
-  const cu::Context context = cu::open();
-  static std::recursive_mutex interpreter;
-  static std::atomic<int> calls{0};
+static void check_callbacks_may(void (*action)()) {
+  static void (*const act)() = action;
+  static std::atomic<bool> acting{false};
+  static int calls = 0;
   static const auto enter = [] {
-    std::lock_guard<std::recursive_mutex> held(interpreter);
-    return calls++, 0;
+    if (acting.exchange(true)) return 0;
+    calls++;
+    act();
+    acting = false;
+    return 0;
   };
   OK(pool_set_event_callback([](const pool_event_t *, void *) { enter(); }, nullptr));
   OK(pool_set_oom_callback([](size_t, pool_kind, int, void *) { return enter(); }, nullptr));
   OK(pool_set_array_callback([](cu::Array, void *) { enter(); }, nullptr));
   set_limit(POOL_LIMIT_HELD, 256 * MiB);
+  use_everything();
+  // Three allocations, three frees and a failure; running out of memory; the array's end.
+  CHECK_GE(calls, 8);
+  check_pool_empties();
+}
 
-  auto use_everything = [] {
-    const pool_array_desc_t desc = {64, 64, format_float, 1, 0};
-    cu::Array array;
-    void *block;
-    give(take(4 * MiB));
-    OK(pool_array_malloc(&array, &desc));
-    OK(pool_array_free(array));
-    CHECK_EQ(pool_malloc(&block, GiB), POOL_ERROR_OUT_OF_MEMORY);
-    OK(pool_trim(0, 0));
-  };
-  std::thread holder([=] {
-    OK(cu::CtxSetCurrent(context));
-    for (int round = 0; round < 30; round++) {
-      std::lock_guard<std::recursive_mutex> held(interpreter);
-      sleep_ms(1);
-      use_everything();
-    }
-  });
-  for (int round = 0; round < 30; round++) use_everything();
-  holder.join();
-  CHECK_GE(calls, 60 * 5);
+CASE(callbacks_may_call_the_pool, "sim gpu backings preload valgrind") {
+  cu::open();
+  check_callbacks_may(use_everything);
+}
+
+// As with an interpreter's lock: the callback cannot go on until a thread that is using the pool has finished.
+CASE(callbacks_may_wait_for_a_thread_that_allocates, "sim gpu backings") {
+  cu::open();
+  check_callbacks_may([] { std::thread(use_everything).join(); });
 }
 
 CASE(free_from_a_host_function_returns, "sim gpu backings frees preload") {

@@ -17,8 +17,18 @@ struct Owner {
   ~Owner() { use_late(block); }
 };
 
-// Made before the driver starts, so destroyed after its exit handlers have run.
-Owner outlives_the_driver;
+// Made before the driver and the pool start, so destroyed after their exit handlers have run.
+struct LastOwner {
+  void *block = nullptr;
+  ~LastOwner() {
+    const bool counted = cu::simulated();
+    const uint64_t calls = counted ? sim::calls(nullptr) : 0;
+    OK(pool_free(block));
+    if (counted) CHECK_EQ(sim::calls(nullptr), calls);
+    use_late(nullptr);
+  }
+} outlives_the_driver;
+
 const cu::Context context = cu::open();
 Owner made_before_main{take(KiB)};
 thread_local Owner of_this_thread;

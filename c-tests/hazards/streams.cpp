@@ -102,7 +102,7 @@ CASE(allocation_never_waits_for_a_gated_stream, "sim gpu backings frees preload"
   cu::open();
   on_each_path([](cu::Stream gated, size_t size) {
     const cu::Stream other = new_stream();
-    give(take(8 * size));
+    for (void *idle : {take(8 * size), take(80 * MiB)}) give(idle);
     void *block = take_on(gated, size);
     Gate gate(gated);
     fill(block, 1, size, gated);
