@@ -70,7 +70,7 @@ else()
   cudapool_skip_test(header_with_cuda host "CUDA's headers were not found")
 endif()
 
-foreach(part preload cpp)
+foreach(part observe preload cpp)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

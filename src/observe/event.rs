@@ -80,6 +80,7 @@ pub fn emit(event: &Event) {
     call_back(event);
 }
 
+thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
 static DEFERRED: PerProcess<SpinLock<Vec<Event>>> = PerProcess::new();
 
 /// For where a user's code may not run. The callback hears of it before the next event, or at `emit_deferred`.
@@ -91,14 +92,13 @@ pub fn emit_under_lock(event: Event) {
 }
 
 pub fn emit_deferred() {
-    if callbacks::EVENT.is_set() {
+    if callbacks::EVENT.is_set() && !IN_CALLBACK.get() {
         let events = std::mem::take(&mut *DEFERRED.get().lock());
         events.iter().for_each(call_back);
     }
 }
 
 fn call_back(event: &Event) {
-    thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
     struct Leave;
     impl Drop for Leave {
         fn drop(&mut self) {

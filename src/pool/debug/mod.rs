@@ -146,7 +146,9 @@ fn check_devices() {
     // A context that has failed or gone cannot be read, and its blocks go unchecked.
     pools().for_each(|pool| drop(pool.wait()));
     pools().for_each(|pool| pool.unpark());
-    all().iter().for_each(|watch| drop(watch.lock().inspect()));
+    for watch in all() {
+        watch.lock().inspect();
+    }
     // Later, the driver may no longer say which contexts were reset.
     let _ = super::binding::forget_dead();
 }
