@@ -6,14 +6,17 @@ use crate::options::SLACK;
 
 /// Below this, shuffling memory saves nothing that matters.
 const FLOOR: Bytes = 64 * MIB;
-/// Moving or returning this many bytes earns one more byte of allowance. A steady loop thus stops shuffling.
-const SHUFFLED_PER_EARNED: Bytes = 16;
+/// A loop settles after a few shuffles. A program that goes on needing them with no new peak earns a share of each
+/// as further allowance, so that they die out there too.
+const FREE_SHUFFLES: u32 = 32;
+const SHUFFLED_PER_EARNED: Bytes = 8;
 
 #[derive(Clone, Copy, Default)]
 pub struct Allowance {
     earned: Bytes,
-    /// The peak of active bytes at the last shuffle.
+    /// The peak of active bytes when it last rose markedly, and the shuffles since.
     last_peak: Bytes,
+    shuffles: u32,
     pub reserved: Bytes,
 }
 
@@ -32,12 +35,15 @@ impl State {
         (self.ledgers[kind as usize].held + size).saturating_sub(self.allowed(kind, size))
     }
 
-    /// Notes that `shuffled` idle bytes were moved or returned to make room for `size`.
+    /// Notes that `shuffled` idle bytes were stitched or returned to make room for `size`.
     pub fn note_shuffle(&mut self, kind: Kind, size: Bytes, shuffled: Bytes) {
         let peak = self.ledgers[kind as usize].high_water_with(size);
         let allowance = &mut self.allowances[kind as usize];
-        // While the peak still rises, the program is not yet repeating itself.
-        if peak <= std::mem::replace(&mut allowance.last_peak, peak) {
+        if peak > allowance.last_peak + allowance.last_peak / 64 {
+            (allowance.last_peak, allowance.shuffles) = (peak, 0);
+        }
+        allowance.shuffles = allowance.shuffles.saturating_add(1);
+        if allowance.shuffles > FREE_SHUFFLES {
             allowance.earned += shuffled / SHUFFLED_PER_EARNED;
         }
     }

@@ -17,6 +17,8 @@ pub type Deleter = Box<dyn FnOnce(Address) + Send>;
 pub(super) enum Origin {
     /// Cut from a heap.
     Heap(HeapId, NodeId),
+    /// Idle pages of the heap, mapped side by side at a second address.
+    Stitched,
     /// A whole driver allocation, cached whole.
     Whole,
     /// A whole driver allocation that is never cached.

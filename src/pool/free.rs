@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use super::block::{Block, Origin};
 use super::group::Sweep;
+use super::heap::HeapId;
 use super::order::{self, Order};
 use super::park::{Parked, Ticket};
 use super::records::{self, Record};
@@ -152,7 +153,7 @@ impl Record {
 fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Result<()> {
     let Record { block, users, born_in, .. } = record;
     let pool = block.pool;
-    let is_cached = matches!(block.origin, Origin::Heap(..) | Origin::Whole);
+    let is_cached = matches!(block.origin, Origin::Heap(..) | Origin::Stitched | Origin::Whole);
     let is_watched = debug::is_watched(&block);
     let order = match &release {
         Release::Driver => return block.free_direct(handle),
@@ -231,6 +232,13 @@ impl Block {
                 let mut state = pool.lock();
                 let tick = pool.tick(&state);
                 state.put(heap, node, stream.map(|stream| &**stream), tick);
+            }
+            Origin::Stitched => {
+                let mut state = pool.lock();
+                let tick = pool.tick(&state);
+                for node in state.stitches.dissolve(self.address, stream, tick) {
+                    state.put(HeapId::LARGE_PAGES, node, stream.map(|stream| &**stream), tick);
+                }
             }
             Origin::Whole if !debug::finished(&self) => {}
             Origin::Whole => {

@@ -36,7 +36,13 @@ impl Pool {
         let budget = self.budget(need.kind());
         let size = match fit {
             Fit::Tight => need.size,
-            Fit::Roomy => need.size.next_multiple_of(SEGMENT_GRAIN),
+            // Room for a few such blocks, if one alone would waste much of the last grain.
+            Fit::Roomy if heap == heap.large() => {
+                let mut sizes = (1..).map(|count| count * need.size);
+                let snug = sizes.find(|size| size.next_multiple_of(SEGMENT_GRAIN) - size <= size / 8);
+                snug.unwrap_or(need.size).next_multiple_of(SEGMENT_GRAIN)
+            }
+            Fit::Roomy => SEGMENT_GRAIN,
         };
         let start = budget.spend(size, || need.source.allocate(size))?;
         let mut state = self.lock_to_count();

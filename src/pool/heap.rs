@@ -14,6 +14,8 @@ pub const HEAPS: usize = 2 * (3 + 8);
 pub struct HeapId(pub u8);
 
 impl HeapId {
+    pub const LARGE_PAGES: Self = Self(3);
+
     /// `source` must be one that splits.
     pub fn of(source: Source, size: Bytes) -> Self {
         let number = match source {
@@ -47,14 +49,14 @@ impl HeapId {
     }
 }
 
-/// One driver allocation: a segment, or a page where it is mapped now.
+/// One driver allocation: a segment, or a page at its home address.
 #[derive(Clone, Copy)]
 pub struct Extent {
     pub size: Bytes,
     pub page: Option<PageHandle>,
 }
 
-/// An idle extent that has been taken out of its heap, to be released, moved or restored.
+/// An idle extent that has been taken out of its heap, to be released or restored.
 #[derive(Clone, Copy)]
 pub struct Lifted {
     pub node: NodeId,
@@ -80,7 +82,7 @@ impl Heap {
     }
 
     /// The extents that lie wholly inside a stretch of addresses, from the top down.
-    pub fn extents_within(&self, start: Address, size: Bytes) -> impl Iterator<Item = (Address, Extent)> {
+    pub fn extents_within(&self, start: Address, size: Bytes) -> impl DoubleEndedIterator<Item = (Address, Extent)> {
         let inside = self.extents.range(start..start + size).rev().map(|(&at, &extent)| (at, extent));
         inside.filter(move |(at, extent)| at + extent.size <= start + size)
     }

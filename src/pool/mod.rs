@@ -24,12 +24,13 @@ mod janitor;
 mod lanes;
 mod life;
 mod local;
+mod mapping;
 mod obtain;
 mod order;
 mod ownership;
 mod pages;
 mod park;
-mod placement;
+
 mod records;
 mod registry;
 mod release;
@@ -39,6 +40,7 @@ mod shelf;
 mod slot;
 mod snapshot;
 mod state;
+mod stitches;
 mod stream;
 mod trim;
 mod wait;
@@ -62,9 +64,9 @@ pub use group::{Group, wait_for_owner};
 pub use inspect::{Breakdown, breakdown, kind_stats, name_usage, releasable, reset_peaks, scope_usage, stats};
 pub use ipc::{Shared, ipc_check, ipc_close, ipc_export, ipc_open};
 pub use local::{pop_scope, push_scope};
+pub use mapping::enable_peer_access;
 pub use order::{move_to_stream, prefetch, record_stream};
 pub use ownership::{adopt, detach, retain};
-pub use pages::enable_peer_access;
 pub use records::{BlockInfo, kind_of, query};
 pub use settings::{limit, set_array_callback, set_event_callback, set_limit, set_option, set_out_of_memory_callback};
 pub use snapshot::snapshot;
@@ -91,7 +93,7 @@ struct Pool {
     fences_passed: AtomicU64,
     /// The pool grew past its slack while it could not return segments.
     overgrown: AtomicBool,
-    mapping: Mutex<pages::Mapping>,
+    mapping: Mutex<mapping::Mapping>,
 }
 
 /// Keeps what is often written off the cache lines of what is only read.

@@ -71,11 +71,11 @@ impl Pool {
     fn make_room(&'static self, need: &Need) -> Option<Block> {
         let kind = need.kind();
         let excess = self.lock_to_count().excess(kind, need.size);
-        // Idle pages of the need's own heap are cheaper to move than to make again.
+        // Idle pages of the need's own heap are cheaper to stitch than to make again.
         let is_other = |source: Source, heap: Option<HeapId>| {
             source.kind() == kind && (source != Source::Pages || heap != need.heap())
         };
-        if excess == 0 {
+        if excess < Quota::WORTH_A_PROBE {
             return None;
         }
         let (idle_pages, idle_segments) = self.lock().idle_bytes(is_other);

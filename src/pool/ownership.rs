@@ -85,7 +85,7 @@ pub fn detach(address: Address) -> Result<()> {
         Some(Record { block: Block { origin: Origin::Adopted(_), .. }, .. }) => None,
         Some(record) if record.block.kind() == Kind::System => Some("system memory is not the driver's to free"),
         Some(record) if record.block.address != address => Some("its alignment put it inside its driver allocation"),
-        Some(record) if record.block.listing().is_none() => None,
+        Some(Record { block: Block { origin: Origin::Whole | Origin::Direct, .. }, .. }) => None,
         _ => Some("it shares its driver allocation; allocate it with POOL_EXCLUSIVE, or set CUDAPOOL_EXCLUSIVE=1"),
     };
     let record = obstacle.is_none().then(|| all.remove(&address)).flatten();

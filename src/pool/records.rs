@@ -202,7 +202,7 @@ pub fn kind_of(address: Address) -> Option<Kind> {
     let cached = || {
         let in_heap = heap_around(address).map(|(pool, heap)| (pool, heap.source()));
         let (pool, source) =
-            in_heap.or_else(|| pools().find_map(|pool| Some((pool, pool.lock().shelf.source_around(address)?))))?;
+            in_heap.or_else(|| pools().find_map(|pool| Some((pool, pool.lock().source_off_heap(address)?))))?;
         // After a reset that nobody reported, the driver may have given the address to someone else.
         let is_lost =
             source != Source::Pages && pool.context().is_some_and(|context| matches!(context.is_alive(), Ok(false)));

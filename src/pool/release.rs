@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Pool;
-use super::heap::{HeapId, Lifted};
+use super::heap::{Extent, HeapId, Lifted};
 use super::shelf::{self, Key};
 use super::state::State;
 use crate::base::{Bytes, Kind, MIB, Result};
@@ -129,32 +129,34 @@ impl Pool {
             .map(|kind| (self.device.is_some() != (kind == Kind::System)).then(|| self.budget(kind).transit()));
         self.poll_fences();
         let mut mapping = self.mapping.lock();
-        mapping.unmap_finished(self);
+
         let mut state = self.lock();
         let may_unmap = !self.has_open_fences();
         let doomed =
             state.doom(move |source, heap| chosen(source, heap) && (may_unmap || source != Source::Pages), quota);
         drop(state);
 
-        let is_page = |doomed: &Doomed| matches!(doomed, Doomed::Extent(_, lifted) if lifted.extent.page.is_some());
-        let (pages, others): (Vec<_>, Vec<_>) = doomed.into_iter().partition(is_page);
-        let mut results: Vec<_> = pages.into_iter().map(|doomed| self.release_one(doomed)).collect();
+        let (mut results, mut others) = (Vec::new(), Vec::new());
+        for doomed in doomed {
+            match doomed {
+                Doomed::Extent(heap, lifted @ Lifted { extent: Extent { size, page: Some(page) }, .. }) => {
+                    results.push(self.release_page(&mut mapping, heap, lifted, page).map(|()| size));
+                }
+                other => others.push(other),
+            }
+        }
         drop(mapping);
-        results.extend(others.into_iter().map(|doomed| self.release_one(doomed)));
+        results.extend(others.into_iter().map(|doomed| self.free_doomed(doomed)));
         results.into_iter().sum()
     }
 
-    fn release_one(&'static self, doomed: Doomed) -> Result<Bytes> {
-        let block = shelf::whole(
-            self,
-            match doomed {
-                Doomed::Extent(heap, lifted @ Lifted { extent, .. }) => match extent.page {
-                    Some(page) => return self.release_page(heap, lifted, page).map(|()| extent.size),
-                    None => (heap.source(), extent.size, lifted.start),
-                },
-                Doomed::Whole(key, _) => key,
-            },
-        );
+    /// For anything but a page.
+    fn free_doomed(&'static self, doomed: Doomed) -> Result<Bytes> {
+        let key = match doomed {
+            Doomed::Extent(heap, lifted) => (heap.source(), lifted.extent.size, lifted.start),
+            Doomed::Whole(key, _) => key,
+        };
+        let block = shelf::whole(self, key);
         let destroyed = block.destroy();
         let mut state = self.lock();
         match (doomed, &destroyed) {

@@ -10,14 +10,17 @@ use super::lanes::Lanes;
 use super::park::Parking;
 use super::shelf::Shelf;
 use super::slot::Slot;
+use super::stitches::Stitches;
 use super::stream::Stream;
-use crate::base::Kind;
+use crate::base::{Address, Kind};
 use crate::observe::{Ledger, Stats, Tally};
 use crate::ranges::{Effort, Lane, NodeId, Tick};
+use crate::source::Source;
 
 #[derive(Default)]
 pub struct State {
     pub heaps: [Heap; HEAPS],
+    pub stitches: Stitches,
     pub shelf: Shelf,
     pub lanes: Lanes,
     pub parking: Parking,
@@ -49,6 +52,11 @@ impl State {
         Block { pool, source: heap.source(), address: range.start, size: range.size, origin: Origin::Heap(heap, node) }
     }
 
+    /// The source of a stitch or a whole allocation around `address`, live or not.
+    pub fn source_off_heap(&self, address: Address) -> Option<Source> {
+        self.stitches.covers(address).then_some(Source::Pages).or_else(|| self.shelf.source_around(address))
+    }
+
     /// A cached block that can be used at once.
     pub fn take(&mut self, pool: &'static Pool, need: &Need, effort: Effort) -> Option<Block> {
         let Some(heap) = need.heap() else {
@@ -56,14 +64,19 @@ impl State {
         };
         let may_borrow = effort == Effort::Exhaustive || self.heap(heap.large()).reserved;
         let borrowed = (may_borrow && heap != heap.large()).then_some(heap.large());
-        std::iter::once(heap).chain(borrowed).find_map(|heap| {
+        let block = std::iter::once(heap).chain(borrowed).find_map(|heap| {
             let ranges = &mut self.heap(heap).ranges;
             if effort > Effort::Quick {
                 ranges.fuse(need.lane(), effort);
             }
             let node = ranges.take(need.lane(), need.size, effort)?;
             Some(self.block(pool, heap, node))
-        })
+        });
+        if block.is_some() || heap != HeapId::LARGE_PAGES || effort == Effort::Quick {
+            return block;
+        }
+        let address = self.stitches.take(&mut self.heaps[usize::from(heap.0)], need.lane(), need.size)?;
+        Some(Block { pool, source: need.source, address, size: need.size, origin: Origin::Stitched })
     }
 
     /// Frees a range behind the work that `stream` has queued; with no stream, for anyone.

@@ -16,7 +16,7 @@ impl Pool {
         let in_cache = !state.pending_streams(|_| true).is_empty()
             || state.shelf.idle.values().any(|shelved| !shelved.is_finished());
         drop(state);
-        in_cache || self.has_open_fences() || self.mapping.lock().has_stale() || !self.awaited_pools().is_empty()
+        in_cache || self.has_open_fences() || !self.awaited_pools().is_empty()
     }
 
     /// Collects all that is known to have finished.
@@ -42,7 +42,8 @@ impl Pool {
     pub(super) fn release_everything(&'static self) -> Result<()> {
         self.finish_pending()?;
         self.release(|_, _| true, Quota::ALL)?;
-        self.release_addresses()
+        self.release_addresses();
+        Ok(())
     }
 }
 
@@ -71,7 +72,7 @@ impl Account {
         for pool in self.pools() {
             pool.lock_to_count().forget_history(|kind| self.covers(kind));
             if self.device().is_some() {
-                pool.inside().and_then(|_inside| pool.release_addresses())?;
+                pool.inside().map(|_inside| pool.release_addresses())?;
             }
         }
         Ok(())

@@ -33,20 +33,27 @@ impl Ranges {
             return;
         }
         let largest = |lane| self.free_in(lane).take(effort as usize);
-        let seeds: Vec<_> = largest(lane).chain(largest(Lane::CLEAN)).collect();
-        let usable = |node: &Node| node.lane == lane || node.lane == Lane::CLEAN;
-        for mut id in seeds {
-            // A seed that an earlier run swallowed is unused by now.
-            while usable(&self[id]) && (usable(&self[self[id].before]) || usable(&self[self[id].after])) {
-                for part in [self[id].before, self[id].after, id] {
-                    if self[part].lane == Lane::CLEAN {
-                        self.take_whole(part);
-                        self.put_apart(part, lane, self[part].tick);
-                    }
+        let seeds: Vec<_> = largest(lane).chain(largest(Lane::CLEAN)).filter(|&id| self.can_fuse(id, lane)).collect();
+        seeds.into_iter().for_each(|id| self.fuse_run(id, lane));
+    }
+
+    /// It is false for a range that an earlier run has swallowed.
+    fn can_fuse(&self, id: NodeId, lane: Lane) -> bool {
+        let usable = |id: NodeId| self[id].lane == lane || self[id].lane == Lane::CLEAN;
+        usable(id) && (usable(self[id].before) || usable(self[id].after))
+    }
+
+    /// Joins the run around one range.
+    pub fn fuse_run(&mut self, mut id: NodeId, lane: Lane) {
+        while self.can_fuse(id, lane) {
+            for part in [self[id].before, self[id].after, id] {
+                if self[part].lane == Lane::CLEAN {
+                    self.take_whole(part);
+                    self.put_apart(part, lane, self[part].tick);
                 }
-                self.take_whole(id);
-                id = self.put(id, lane, self[id].tick);
             }
+            self.take_whole(id);
+            id = self.put(id, lane, self[id].tick);
         }
     }
 
