@@ -2,17 +2,21 @@
 
 use super::Pool;
 use super::block::{Block, Need};
+use super::budget::Limit;
 use super::heap::{Extent, HeapId};
 use super::shelf;
-use crate::base::{Bytes, MIB, Result};
+use crate::base::{Bytes, GIB, MIB, Result};
 use crate::ranges::Lane;
 use crate::source::Source;
 
 /// The driver hands out device memory in multiples of this.
 const SEGMENT_GRAIN: Bytes = 2 * MIB;
-/// A segment up to this size takes large blocks of any size. In a larger one, a block fills at least a `PIN_RATIO`th.
-const SHARED_SEGMENT: Bytes = 128 * MIB;
-const PIN_RATIO: Bytes = 16;
+
+/// The smallest block that may go into a segment, so that a small, long-lived one cannot pin it. Being strict costs
+/// sharing, and so more segments; it pays only for one that is huge, in itself or for the memory that there is.
+fn least_block(segment: Bytes, capacity: Bytes) -> Bytes {
+    segment / if segment >= GIB.min(capacity / 8) { 16 } else { 128 }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fit {
@@ -50,7 +54,8 @@ impl Pool {
         let tick = self.tick(&state);
         let grown = state.heap(heap);
         grown.extents.insert(start, Extent { size, page: None });
-        let span = grown.ranges.add_span(start, size, if size > SHARED_SEGMENT { size / PIN_RATIO } else { 0 });
+        let least = if heap == heap.large() { least_block(size, budget.total.min(budget.limit(Limit::Held))) } else { 0 };
+let span = grown.ranges.add_span(start, size, least);
         let span = grown.ranges.put(span, Lane::CLEAN, tick);
         let node = grown.ranges.take_front(span, need.size);
         Ok(state.block(self, heap, node))
