@@ -1,5 +1,6 @@
 //! How much a pool may hold before it reuses idle memory rather than growing.
 
+use super::block::Need;
 use super::state::State;
 use crate::base::{Bytes, Kind, MIB};
 use crate::options::SLACK;
@@ -10,6 +11,9 @@ const FLOOR: Bytes = 64 * MIB;
 /// as further allowance, so that they die out there too.
 const FREE_SHUFFLES: u32 = 32;
 const SHUFFLED_PER_EARNED: Bytes = 8;
+
+/// That many growths of 2 MiB add up to the floor.
+const SMALL_GROWTHS_PER_SHED: usize = 32;
 
 #[derive(Clone, Copy, Default)]
 pub struct Allowance {
@@ -33,6 +37,19 @@ impl State {
     /// By how much growing by `size` would pass the allowance.
     pub fn excess(&self, kind: Kind, size: Bytes) -> Bytes {
         (self.ledgers[kind as usize].held + size).saturating_sub(self.allowed(kind, size))
+    }
+
+    /// How much idle memory should go before the pool grows for `need`.
+    pub fn excess_to_shed(&mut self, need: &Need) -> Bytes {
+        let excess = self.excess(need.kind(), need.size);
+        match need.heap().filter(|&heap| heap != heap.large()) {
+            // Each growth for small blocks adds too little to be worth upsetting the places of the large ones.
+            Some(small) if (self.heap(small).extents.len() + 1).is_multiple_of(SMALL_GROWTHS_PER_SHED) => {
+                excess.min(FLOOR)
+            }
+            Some(_) => 0,
+            None => excess,
+        }
     }
 
     /// Notes that `shuffled` idle bytes were stitched or returned to make room for `size`.

@@ -54,8 +54,9 @@ impl Pool {
         let tick = self.tick(&state);
         let grown = state.heap(heap);
         grown.extents.insert(start, Extent { size, page: None });
-        let least = if heap == heap.large() { least_block(size, budget.total.min(budget.limit(Limit::Held))) } else { 0 };
-let span = grown.ranges.add_span(start, size, least);
+        let least =
+            if heap == heap.large() { least_block(size, budget.total.min(budget.limit(Limit::Held))) } else { 0 };
+        let span = grown.ranges.add_span(start, size, least);
         let span = grown.ranges.put(span, Lane::CLEAN, tick);
         let node = grown.ranges.take_front(span, need.size);
         Ok(state.block(self, heap, node))

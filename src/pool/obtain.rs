@@ -27,17 +27,28 @@ impl Pool {
             return Err(Error::new(Code::OUT_OF_MEMORY, format!("the request alone is more than {bound}")));
         }
         let _inside = self.inside()?;
-        self.gather(need);
-        if let Some(block) = self.take(need, Effort::Careful).or_else(|| self.make_room(need)) {
-            return Ok((block, false));
-        }
-        let grown = match self.grow(need, Fit::Roomy) {
-            Err(refusal) if refusal.is_out_of_memory() => self.rescue(need, refusal),
-            grown => grown,
+        let has_lenders = self.gather(need);
+        let obtained = match self.take(need, Effort::Careful).or_else(|| self.make_room(need)) {
+            Some(block) => (block, false),
+            None => match self.grow(need, Fit::Roomy) {
+                Err(refusal) if refusal.is_out_of_memory() => self.rescue(need, refusal)?,
+                grown => grown?,
+            },
         };
-        // Next to a driver call an event costs nothing, and it lets others have what this stream freed so far.
-        need.stream.map(|(stream, handle)| stream.record(handle));
-        grown
+        if let Some((stream, handle)) = need.stream {
+            if let Some(heap) = need.heap().filter(|_| !has_lenders && !stream.is_wanted()) {
+                // A stream with a heap to itself packs it best with all idle memory in one lane.
+                let mut state = self.lock();
+                if !state.heap(heap).reserved {
+                    state.heap(heap).ranges.absorb_clean(stream.lane);
+                }
+            }
+            // Next to a driver call an event costs nothing, and it lets others have what this stream has so far.
+            if obtained.1 {
+                stream.record(handle);
+            }
+        }
+        Ok(obtained)
     }
 
     pub(super) fn take(&'static self, need: &Need, effort: Effort) -> Option<Block> {
@@ -58,19 +69,20 @@ impl Pool {
         streams
     }
 
-    /// Collects what others have finished with, and asks them to keep recording.
-    pub(super) fn gather(&self, need: &Need) {
+    /// Collects what others have finished with, and asks them to keep recording. It says whether there were any.
+    pub(super) fn gather(&self, need: &Need) -> bool {
         self.unpark();
         let lenders = self.lenders(need);
         lenders.iter().for_each(|stream| stream.want());
         self.settle(&lenders, |heap| Some(heap) == need.heap());
+        !lenders.is_empty()
     }
 
     /// Before the pool grows past its allowance, gives back idle memory that `need` cannot use, without waiting.
     /// Finding the context idle may turn up a block after all.
     fn make_room(&'static self, need: &Need) -> Option<Block> {
         let kind = need.kind();
-        let excess = self.lock_to_count().excess(kind, need.size);
+        let excess = self.lock_to_count().excess_to_shed(need);
         // Idle pages of the need's own heap are cheaper to stitch than to make again.
         let is_other = |source: Source, heap: Option<HeapId>| {
             source.kind() == kind && (source != Source::Pages || heap != need.heap())

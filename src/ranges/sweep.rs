@@ -20,10 +20,19 @@ impl Ranges {
 
     /// Makes clean what `lane` freed up to `finished`.
     pub fn settle(&mut self, lane: Lane, finished: Tick) {
-        let ready: Vec<_> = self.free_in(lane).filter(|&id| self[id].tick <= finished).collect();
+        self.transfer(lane, Lane::CLEAN, finished);
+    }
+
+    /// Gives all clean memory to `lane`, where it merges with what that lane frees.
+    pub fn absorb_clean(&mut self, lane: Lane) {
+        self.transfer(Lane::CLEAN, lane, Tick::MAX);
+    }
+
+    fn transfer(&mut self, from: Lane, to: Lane, until: Tick) {
+        let ready: Vec<_> = self.free_in(from).filter(|&id| self[id].tick <= until).collect();
         for id in ready {
             self.take_whole(id);
-            self.put(id, Lane::CLEAN, self[id].tick);
+            self.put(id, to, self[id].tick);
         }
     }
 
