@@ -148,7 +148,7 @@ fn shorten(name: &str) -> String {
     let name = name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(name, |(path, _)| path);
     let name = name.split(" [clone ").next().unwrap_or(name).trim_end_matches(" const");
     let mut depth = 0;
-    let parameters = name.ends_with(')').then(|| {
+    let parameters = (name.ends_with(')') && !name.ends_with("operator()")).then(|| {
         name.bytes().rposition(|byte| {
             depth += i32::from(byte == b')') - i32::from(byte == b'(');
             depth == 0
@@ -182,6 +182,7 @@ mod tests {
     fn names_lose_parameters_and_hashes() {
         assert_eq!(shorten("net::step<float, 2>(void (*)(int)) const [clone .cold]"), "net::step<float, 2>");
         assert_eq!(shorten("Pool::operator[](int)"), "Pool::operator[]");
+        assert_eq!(shorten("operator()"), "operator()");
         assert_eq!(shorten("app::run::h0123456789abcdef"), "app::run");
         assert_eq!(shorten("std[e28293b1aa0f68bd]::rt::start"), "std::rt::start");
     }
