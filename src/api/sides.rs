@@ -76,6 +76,7 @@ impl Owned {
 struct Contents {
     state: MirrorState,
     name: String,
+    alignment: Bytes,
     callers_array: Address,
     host: Option<Owned>,
     device: Option<Owned>,
@@ -155,7 +156,7 @@ impl Contents {
 pub struct Sides(Mutex<Contents>);
 
 impl Sides {
-    /// The request gives the size, name and device, and the kind of the host side, which starts as zeros and valid.
+    /// The request gives the size, alignment, name and device, and the kind of the host side, which starts as zeros and valid.
     /// With no GPU to pin it for, it is pageable.
     pub fn new(request: &Request) -> Result<Self> {
         let host = match Owned::new(*request) {
@@ -175,7 +176,14 @@ impl Sides {
 
     fn with_host(request: &Request, host: Option<Owned>, callers_array: Address) -> Self {
         let state = MirrorState { size: request.size, host_valid: true, device: request.device, ..Default::default() };
-        Self(Mutex::new(Contents { state, name: request.name.to_owned(), callers_array, host, ..Contents::default() }))
+        Self(Mutex::new(Contents {
+            state,
+            name: request.name.to_owned(),
+            alignment: request.alignment,
+            callers_array,
+            host,
+            ..Contents::default()
+        }))
     }
 
     pub fn state(&self) -> MirrorState {
@@ -201,8 +209,10 @@ impl Sides {
 
     /// Gives it a device side, unless another thread has done so meanwhile.
     fn provide(&self, lane: Lane) -> Result<()> {
-        let (size, name) = (self.state().size, self.0.lock().name.clone());
-        let fresh = Owned::new(Request { size, name: &name, ..Request::default() })?;
+        let contents = self.0.lock();
+        let (size, alignment, name) = (contents.state.size, contents.alignment, contents.name.clone());
+        drop(contents);
+        let fresh = Owned::new(Request { size, alignment, name: &name, ..Request::default() })?;
         let mut contents = self.0.lock();
         if contents.device.is_none() && contents.state.size == size {
             (contents.device, contents.state.device, contents.stream) = (Some(fresh), Some(lane.device), lane.id);

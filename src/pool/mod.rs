@@ -54,7 +54,7 @@ use parking_lot::Mutex;
 use crate::base::{Device, Kind, SpinGuard, SpinLock, fork_count};
 use crate::ranges::Tick;
 pub use allocate::{Request, allocate, allocate_array, allocate_pitched, reserve};
-pub use binding::{add_context, check_contexts, device_or_current, with_context};
+pub use binding::{add_context, check_contexts, with_context};
 pub use block::Deleter;
 pub use budget::Limit;
 use budget::{Account, Budget};
