@@ -37,6 +37,10 @@ cudapool_case_program(test_stress stress/fault_sweep.cpp stress/races.cpp stress
 get_directory_property(sweeps TESTS)
 list(FILTER sweeps INCLUDE REGEX "^sim.each_call_.*_in_turn")
 set_tests_properties(${sweeps} PROPERTIES TIMEOUT 300)
+foreach(switch DEBUG DISABLE EXCLUSIVE)
+  string(TOLOWER random.${switch} name)
+  cudapool_add_test(${name} ON sim COMMAND test_stress random 20000 2 ENV CUDAPOOL_${switch}=1 CUDAPOOL_DEBUG_FAIL=1)
+endforeach()
 cudapool_add_valgrind_test(random test_stress random 5000)
 cudapool_add_valgrind_test(races test_stress races 1000)
 

@@ -110,6 +110,24 @@ CASE(capture_takes_no_block_with_pending_work, "sim gpu backings") {
   });
 }
 
+CASE(adopted_blocks_end_without_breaking_a_capture, "sim gpu") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *blocks[2];
+  for (void *&block : blocks) {
+    OK(cu::MemAlloc(&block, KiB));
+    OK(pool_adopt(block, KiB, POOL_KIND_DEVICE, nullptr, nullptr));
+  }
+  delay(stream);
+  give_on(stream, blocks[0]);
+  synchronize();
+  OK(cu::StreamBeginCapture(stream, cu::capture_global));
+  fill(blocks[1], 1, KiB, stream);
+  give_on(stream, blocks[1]);
+  OK(cu::GraphExecDestroy(finish_capture(stream)));
+  CHECK(pool_empties_soon());
+}
+
 // Returns the status with which the capture ends.
 static int capture_while_another_thread_frees() {
   cu::Context context;

@@ -209,6 +209,8 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
     }
     // Nothing else would run an adopted block's deleter until the next miss, or check a watched one.
     if !is_cached || is_watched {
+        // An earlier block's deleter may be due, and must not break a capture on this thread.
+        let _relaxed = pool.context().and_then(|context| context.driver.relax().ok());
         pool.unpark();
     }
     Ok(())
