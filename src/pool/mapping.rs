@@ -7,7 +7,7 @@ use super::binding::{self, device_or_current};
 use super::budget::Account;
 use super::heap::{HeapId, Lifted};
 use super::stitches::{Leftover, Page};
-use crate::base::{Address, Bytes, Code, Device, Error, Kind, Result, warn};
+use crate::base::{Address, Bytes, Code, Device, Error, Kind, Result};
 use crate::driver::{PAGE_GRAIN, PageHandle, driver};
 use crate::ranges::Lane;
 use crate::source::Source;
@@ -25,6 +25,7 @@ impl Mapping {
             let tidied = driver().and_then(|driver| match *leftover {
                 Leftover::Mapping(start, size) => driver.unmap(start, size),
                 Leftover::Reservation(start, size) => driver.free_addresses(start, size),
+                Leftover::Page(page) => driver.release_page(page),
             });
             tidied.is_err()
         });
@@ -90,7 +91,8 @@ impl Pool {
             driver.create_page(device, size).map(|handle| pages.push(Page { home, size, handle }))
         });
         if let Err(error) = made.and_then(|()| self.map(mapping, start, &pages)) {
-            pages.iter().filter_map(|page| driver.release_page(page.handle).err()).for_each(warn);
+            mapping.leftovers.extend(pages.iter().map(|page| Leftover::Page(page.handle)));
+            mapping.tidy();
             return Err(error);
         }
         Ok(pages)

@@ -37,10 +37,11 @@ pub struct Stitch {
     pub state: Use,
 }
 
-/// Addresses that no work uses any more, and that the driver has still to be told of.
+/// What no work uses any more, and the driver has still to be told of.
 pub enum Leftover {
     Mapping(Address, Bytes),
     Reservation(Address, Bytes),
+    Page(PageHandle),
 }
 
 impl Stitch {
