@@ -209,7 +209,7 @@ fn obtain_or_ask(
     }
     loop {
         let obtained = match options::DISABLE.is_on() {
-            true => pool.allocate_direct(need, request).map(|block| (block, true)),
+            true => pool.obtain_direct(need, request).map(|block| (block, true)),
             false => pool.obtain(need),
         };
         match obtained {

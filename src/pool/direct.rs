@@ -8,8 +8,20 @@ use crate::driver::{StreamHandle, driver};
 use crate::source::Source;
 
 impl Pool {
+    /// Even with no cache, freed blocks may be parked behind streams and graphs.
+    pub(super) fn obtain_direct(&'static self, need: &Need, request: &Request) -> Result<Block> {
+        match self.allocate_direct(need, request) {
+            Err(refusal) if refusal.is_out_of_memory() => {
+                let _inside = self.inside()?;
+                self.account(need.kind()).pools().try_for_each(Pool::finish_pending)?;
+                self.allocate_direct(need, request)
+            }
+            allocated => allocated,
+        }
+    }
+
     /// Stream-ordered device memory comes from the driver's own pool. It is marked as pages, which it resembles.
-    pub(super) fn allocate_direct(&'static self, need: &Need, request: &Request) -> Result<Block> {
+    fn allocate_direct(&'static self, need: &Need, request: &Request) -> Result<Block> {
         let size = request.size.saturating_add(request.alignment.saturating_sub(crate::base::ALIGNMENT));
         let stream = request.stream.filter(|_| need.kind() == Kind::Device && !need.whole);
         let source = match need.source {
