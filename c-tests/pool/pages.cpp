@@ -1,8 +1,10 @@
 // The pages backing.
+#include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "support/all.hpp"
+#include "support/dice.hpp"
 
 CASE(each_call_gets_its_own_backing, "sim gpu") {
   cu::open();
@@ -105,24 +107,31 @@ CASE(live_pages_survive_a_reset, "sim gpu") {
   if (cu::simulated()) CHECK_EQ(sim::live().handles, 0);
 }
 
-// Each round leaves holes too small for its large block, so pages move, and more addresses are used than were reserved.
-CASE(address_space_is_reclaimed, "sim") {
-  setenv("CUDAPOOL_SIM_MEMORY", "256M", 1);
+// The holes differ in every round and are too small for its large block, so pages never stop moving.
+CASE(address_space_is_reclaimed, "sim native") {
+  setenv("CUDAPOOL_SIM_MEMORY", "512M", 1);
   cu::open();
   const cu::Stream stream = new_stream();
-  uint64_t early_reserved = 0;
-  for (int round = 0; round < 200; round++) {
-    void *blocks[6];
-    for (void *&block : blocks) block = take_on(stream, (32 + round % 7) * MiB);
-    for (int index : {0, 2, 4}) give_on(stream, std::exchange(blocks[index], nullptr));
-    blocks[0] = take_on(stream, 100 * MiB);
-    OK(sim::launch(stream, uintptr_t(blocks[0]), 100 * MiB, CUDAPOOL_SIM_WRITE));
-    for (void *block : blocks) give_on(stream, block);
-    if (round % 8 == 0) OK(cu::StreamSynchronize(stream));
-    if (round == 20) early_reserved = sim::live().reserved_bytes;
-  }
-  CHECK_GE(device_stats().page_moves * 2 * MiB, 2 * early_reserved);
-  CHECK_LE(sim::live().reserved_bytes, 2 * early_reserved);
+  Dice dice(1);
+  const auto most_reserved_in = [&](int rounds) {
+    uint64_t most = 0;
+    for (; rounds > 0; rounds--) {
+      void *blocks[12];
+      for (void *&block : blocks) block = take_on(stream, (30 + dice.below(12)) * MiB);
+      for (int index = dice.below(2); index < 12; index += 2) give_on(stream, std::exchange(blocks[index], nullptr));
+      const size_t size = (100 + dice.below(50)) * MiB;
+      void *large = take_on(stream, size);
+      OK(sim::launch(stream, uintptr_t(large), size, CUDAPOOL_SIM_WRITE));
+      give_on(stream, large);
+      for (void *block : blocks) give_on(stream, block);
+      if (dice.one_in(8)) OK(cu::StreamSynchronize(stream));
+      most = std::max(most, sim::live().reserved_bytes);
+    }
+    return most;
+  };
+  const uint64_t early_reserved = most_reserved_in(400), early_moves = device_stats().page_moves;
+  CHECK_LE(most_reserved_in(1600), early_reserved * 5 / 4);
+  CHECK_GE(device_stats().page_moves, 2 * early_moves + 1);
   check_pool_empties();
   CHECK_EQ(sim::live().mappings, 0);
   CHECK_EQ(sim::live().reservations, 0);
