@@ -65,7 +65,7 @@ impl Owned {
     }
 
     fn address(&self) -> Result<Address> {
-        if self.1 != 0 && self.0.usage().blocks == 0 {
+        if self.1 != 0 && !self.0.still_has(self.1)? {
             return Err(invalid("the mirror's memory was freed behind its back, or lost in a device reset"));
         }
         Ok(self.1)

@@ -89,6 +89,11 @@ impl Group {
         self.roll.lock().usage
     }
 
+    /// Whether a block is still a member, after checking for a reset that nobody reported.
+    pub fn still_has(&self, address: Address) -> Result<bool> {
+        records::owner(address).map_or(Ok(()), |(pool, _)| pool.catch_up()).map(|()| self.has(address))
+    }
+
     fn issued(&self, membership: &Membership) -> bool {
         Arc::ptr_eq(&membership.roll, &self.roll)
     }
