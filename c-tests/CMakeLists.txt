@@ -31,6 +31,7 @@ cudapool_case_program(test_static_lifetime hazards/static_lifetime.cpp)
 cudapool_case_program(test_pool
   pool/arrays.cpp pool/footprint.cpp pool/kinds.cpp pool/labels.cpp pool/limits.cpp pool/ownership.cpp
   pool/pages.cpp pool/statistics.cpp)
+cudapool_case_program(test_toolkit pool/toolkit.cpp)
 cudapool_case_program(test_fast_path pool/fast_path.cpp)
 cudapool_case_program(test_per_thread header/per_thread.cpp)
 cudapool_case_program(test_stress stress/fault_sweep.cpp stress/races.cpp stress/random.cpp)
