@@ -40,7 +40,8 @@ fn an_exclusive_block_leaves_and_comes_back() {
         drop(adopted);
         clear()?;
         // SAFETY: the deleter has handed it back.
-        Ok(unsafe { result::free_sync(deletions.try_recv()?)? })
+        unsafe { result::free_sync(deletions.try_recv()?)? };
+        Ok(())
     });
 }
 
