@@ -179,31 +179,21 @@ CASE(free_on_another_thread_keeps_order, "sim gpu backings preload") {
   });
 }
 
-CASE(recorded_stream_parks_the_block, "sim gpu backings") {
-  cu::open();
-  on_each_path([](cu::Stream other, size_t size) {
-    const cu::Stream own = new_stream();
-    void *block = take_on(own, size);
-    OK(pool_record_stream(block, other));
-    // Work queued after the mark and before the free counts too.
-    slow_fill(block, 1, size, other);
-    give_on(own, block);
-    check_new_block_survives(take_on(own, size), size, own);
-  });
-  check_pool_empties();
+static void share_with(cu::Stream other, size_t size, bool destroy_it) {
+  const cu::Stream own = new_stream();
+  void *block = take_on(own, size);
+  OK(pool_record_stream(block, other));
+  // Work queued after the mark and before the free counts too.
+  slow_fill(block, 1, size, other);
+  if (destroy_it) OK(cu::StreamDestroy(other));
+  give_on(own, block);
+  check_new_block_survives(take_on(own, size), size, own);
 }
 
-CASE(recorded_stream_may_be_destroyed, "sim gpu") {
+CASE(recorded_stream_parks_the_block, "sim gpu backings") {
   cu::open();
-  on_each_path([](cu::Stream other, size_t size) {
-    const cu::Stream own = new_stream();
-    void *block = take_on(own, size);
-    OK(pool_record_stream(block, other));
-    slow_fill(block, 1, size, other);
-    OK(cu::StreamDestroy(other));
-    give_on(own, block);
-    check_new_block_survives(take_on(own, size), size, own);
-  });
+  on_each_path([](cu::Stream other, size_t size) { share_with(other, size, false); });
+  on_each_path([](cu::Stream other, size_t size) { share_with(other, size, true); });
   check_pool_empties();
 }
 

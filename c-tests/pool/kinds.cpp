@@ -149,7 +149,8 @@ static int range_attribute(void *block, int attribute) {
 CASE(managed_block_does_not_inherit_advice, "sim gpu preload") {
   cu::open();
   void *block = take_managed(64 * KiB);
-  for (int advice : {read_mostly, set_preferred_location, set_accessed_by}) OK(cu::MemAdvise(block, 64 * KiB, advice, 0));
+  for (int advice : {read_mostly, set_preferred_location, set_accessed_by})
+    OK(cu::MemAdvise(block, 64 * KiB, advice, 0));
   CHECK_EQ(range_attribute(block, read_mostly), 1);
   give(block);
   block = take_managed(64 * KiB);

@@ -13,7 +13,7 @@ CASE(limit_bounds_held_bytes, "sim gpu backings preload") {
   setenv("CUDAPOOL_LIMIT", "256M", 1);
   cu::open();
   std::vector<void *> blocks;
-  for (void *block; try_take(&block, 7500 * KiB) == POOL_SUCCESS;) blocks.push_back(block);
+  for (void *block; try_take(&block, 3 * MiB) == POOL_SUCCESS;) blocks.push_back(block);
   CHECK_LE(device_stats().peak_held_bytes, 256 * MiB);
   CHECK_GE(device_stats().active_bytes, 220 * MiB);
   for (void *block : blocks) give(block);

@@ -47,7 +47,8 @@ static std::vector<void *> riddle_with_holes(cu::Stream busy) {
   }
   delay(busy);
   for (void *hole : holes) {
-    for (size_t offset = 0; offset < 64 * MiB; offset += 2 * MiB) fill(static_cast<char *>(hole) + offset, 1, KiB, busy);
+    for (size_t offset = 0; offset < 64 * MiB; offset += 2 * MiB)
+      fill(static_cast<char *>(hole) + offset, 1, KiB, busy);
     give_on(busy, hole);
   }
   return kept;
