@@ -46,7 +46,7 @@ CASE(exited_threads_leave_their_blocks_to_others, "sim gpu backings preload") {
   CHECK_EQ(device_stats().frees, 40);
 }
 
-CASE(fork_while_threads_allocate, "sim gpu preload") {
+CASE(fork_while_threads_allocate, "sim gpu preload native") {
   const cu::Context context = cu::open();
   void *inherited = take(MiB), *system = allocate(request(POOL_KIND_SYSTEM, KiB));
   fill(inherited, 3, MiB);
