@@ -3,11 +3,13 @@
 training  A transformer on sequences of varying length: losses, time and peak held memory.
 turns     The two frameworks take turns to use 60% of the card.
 
-A process cannot change its allocator, so each contender gets its own. Training passes alternate between the
-contenders, so that drift in the GPU's clocks falls on all alike. Held memory is the fall in cudaMemGetInfo's free
-bytes, read in the middle and at the end of every step of a first, untimed pass.
+A process cannot change its allocator, so each contender gets its own. They take each step in turn, in rotating order,
+so that a slow spell of the host falls on all alike. A step ends by reading its loss. A pass's time is the sum over its
+steps of each one's median time in the timed passes. Held memory is the fall in cudaMemGetInfo's free bytes, read three
+times in every step of a first, untimed pass.
 """
 
+import collections
 import dataclasses
 import functools
 import multiprocessing
@@ -64,7 +66,7 @@ class Training:
     def note_memory(self) -> None:
         self.least_free = min(self.least_free, self.torch.cuda.mem_get_info()[0])
 
-    def step(self, length: int, probe: Callable[[], None]) -> Any:
+    def step(self, length: int, probe: Callable[[], None]) -> float:
         torch = self.torch
         tokens = torch.randint(VOCABULARY, (BATCH, length + 1), device="cuda")
         mask = torch.nn.Transformer.generate_square_subsequent_mask(length, device="cuda")
@@ -77,12 +79,12 @@ class Training:
         self.optimizer.step()
         self.optimizer.zero_grad()
         probe()
-        return loss.detach()
+        return loss.item()
 
 
 @dataclasses.dataclass
-class Pass:
-    losses: list[float]
+class Step:
+    loss: float
     seconds: float
     peak_held: int
 
@@ -92,13 +94,13 @@ def training() -> Training:
     return Training()
 
 
-def train(watch_memory: bool) -> Pass:
+def train(length: int, watch_memory: bool) -> Step:
     job = training()
     probe = job.note_memory if watch_memory else lambda: None
     job.torch.cuda.synchronize()
     began = time.perf_counter()
-    losses = job.torch.stack([job.step(length, probe) for length in LENGTHS]).tolist()
-    return Pass(losses, time.perf_counter() - began, job.free_at_start - job.least_free)
+    loss = job.step(length, probe)
+    return Step(loss, time.perf_counter() - began, job.free_at_start - job.least_free)
 
 
 def release() -> None:
@@ -137,28 +139,36 @@ def take_turns(contender: str) -> str:
         cupy.get_default_memory_pool().free_all_blocks()
 
 
+def pass_seconds(steps: list[Step], pick: Callable[[list[float]], float]) -> float:
+    timed = [step.seconds for step in steps[len(LENGTHS) :]]
+    return sum(pick(timed[place :: len(LENGTHS)]) for place in range(len(LENGTHS)))
+
+
 def compare_training(workers: dict[str, ProcessPoolExecutor]) -> bool:
     """Prints the table, and returns whether the losses agree."""
-    passes: dict[str, list[Pass]] = {name: [] for name in workers}
-    # One at a time: free bytes are the whole card's, and an idle process does not change them.
-    for index in range(1 + TIMED_PASSES):
-        for name, worker in workers.items():
-            passes[name].append(worker.submit(train, index == 0).result(timeout=120))
+    steps: dict[str, list[Step]] = {name: [] for name in workers}
+    # Free bytes are the whole card's, so in the first pass only one process at a time may change them.
+    for name, worker in workers.items():
+        steps[name] += [worker.submit(train, length, True).result(timeout=120) for length in LENGTHS]
+    order = collections.deque(workers)
+    for length in LENGTHS * TIMED_PASSES:
+        order.rotate()
+        for name in order:
+            steps[name].append(workers[name].submit(train, length, False).result(timeout=120))
 
-    losses = {name: [loss for one in done for loss in one.losses] for name, done in passes.items()}
-    times = {name: [one.seconds for one in done[1:]] for name, done in passes.items()}
-    print(f"{LAYERS} layers of width {WIDTH}, batch {BATCH}, {len(LENGTHS)} lengths; median of {TIMED_PASSES} passes")
-    print(f"{'':30}{'s a pass':>9}{'range':>16}{'ratio':>7}{'held MiB':>10}{'last loss':>11}{'loss gap':>10}")
-    for name in workers:
-        median = statistics.median(times[name])
-        gap = max(abs(ours - theirs) for ours, theirs in zip(losses[name], losses[OWN], strict=True))
+    print(f"{LAYERS} layers of width {WIDTH}, batch {BATCH}, {len(LENGTHS)} lengths, {TIMED_PASSES} timed passes")
+    print(f"{'s a pass, from steps at their':30}{'median':>8}{'ratio':>7}{'fastest':>9}{'ratio':>7}", end="")
+    print(f"{'slowest':>9}{'held MiB':>10}{'last loss':>11}{'loss gap':>10}")
+    for name, done in steps.items():
+        median, fastest, slowest = (pass_seconds(done, pick) for pick in (statistics.median, min, max))
+        gap = max(abs(ours.loss - theirs.loss) for ours, theirs in zip(done, steps[OWN], strict=True))
         print(
-            f"{name:30}{median:9.3f}{min(times[name]):8.3f} -{max(times[name]):6.3f}"
-            f"{median / statistics.median(times[OWN]):7.3f}{passes[name][0].peak_held // MIB:10}"
-            f"{losses[name][-1]:11.6f}{gap:10.2g}",
+            f"{name:30}{median:8.3f}{median / pass_seconds(steps[OWN], statistics.median):7.3f}"
+            f"{fastest:9.3f}{fastest / pass_seconds(steps[OWN], min):7.3f}{slowest:9.3f}"
+            f"{done[len(LENGTHS) - 1].peak_held // MIB:10}{done[-1].loss:11.6f}{gap:10.2g}",
             flush=True,
         )
-    return losses[POOL] == losses[OWN]
+    return [step.loss for step in steps[POOL]] == [step.loss for step in steps[OWN]]
 
 
 def main() -> None:
