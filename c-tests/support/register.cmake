@@ -71,9 +71,11 @@ endfunction()
 
 function(cudapool_add_valgrind_test name target)
   if(CUDAPOOL_VALGRIND)
+    # Optimised safe Rust computes with the unused payload of a None, which valgrind would report.
     cudapool_add_test(${name}.valgrind ON sim TIMEOUT 300
-      COMMAND ${CUDAPOOL_VALGRIND} --quiet --error-exitcode=9 --fair-sched=yes --leak-check=full
-        --show-leak-kinds=definite --errors-for-leak-kinds=definite $<TARGET_FILE:${target}> ${ARGN})
+      COMMAND ${CUDAPOOL_VALGRIND} --quiet --error-exitcode=9 --fair-sched=yes --undef-value-errors=no
+        --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite
+        $<TARGET_FILE:${target}> ${ARGN})
   else()
     cudapool_skip_test(${name}.valgrind sim "valgrind was not found")
   endif()
