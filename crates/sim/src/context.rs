@@ -67,6 +67,12 @@ impl Context {
         Context::in_slot(THREAD.with(Thread::context).ok_or(Error::INVALID_CONTEXT)?)
     }
 
+    /// The current context's device. A primary context still has it after a reset.
+    pub fn current_device() -> Status<usize> {
+        let primary = THREAD.with(Thread::context).filter(|slot| *slot < MAX_DEVICES);
+        primary.map_or_else(|| Ok(Context::current()?.device), Ok)
+    }
+
     /// NULL names the current one.
     pub fn from_handle(handle: ContextHandle) -> Status<Context> {
         if handle == 0 { Context::current() } else { Context::in_slot(slot_of(handle)?) }

@@ -123,12 +123,12 @@ exports!(
 
     #[export(2000)]
     fn cuCtxGetDevice(out: Out<i32>) -> Status {
-        put(out, Context::current()?.device as i32)
+        put(out, Context::current_device()? as i32)
     }
 
     #[export(13000)]
     fn cuCtxGetDevice_v2(out: Out<i32>, handle: ContextHandle) -> Status {
-        put(out, Context::from_handle(handle)?.device as i32)
+        put(out, if handle == 0 { Context::current_device()? } else { Context::from_handle(handle)?.device } as i32)
     }
 
     #[export(7000)]

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use crate::context::Context;
 use crate::driver::{lock, lock_outside_capture};
 use crate::export::exports;
-use crate::memory::{Charge, DEVICE_ADDRESSES, HOST_PAGE, HostBytes, Kind, Physical, Region, round_up};
+use crate::memory::{BLOCK, Charge, DEVICE_ADDRESSES, HOST_PAGE, HostBytes, Kind, Memory, Physical, Region, round_up};
 use crate::status::{Error, Out, Status, need, put, put_with, valid};
 
+const PORTABLE: u32 = 1;
 const DEVICE_MAP: u32 = 2;
+const WRITE_COMBINED: u32 = 4;
 const ALLOCATION_FLAGS: u32 = 7;
 const REGISTRATION_FLAGS: u32 = 15;
 
@@ -17,12 +19,24 @@ fn pinned_region(context: Context, bytes: HostBytes, size: u64, kind: Kind) -> S
     Ok(Region { physical: Physical::on_host(bytes), charge, ..Region::owned_by(context, start, size, kind) })
 }
 
+/// Small allocations that are cached alike share a block, and report the portable bit that it was made with.
+fn flags_in_shared_block(memory: &Memory, context: Context, size: u64, flags: u32) -> u32 {
+    let mut small = memory.regions.values().filter(|region| region.size < BLOCK && region.owner == Some(context));
+    let neighbour = |region: &Region| match region.kind {
+        Kind::Pinned { flags: theirs } if (theirs ^ flags) & WRITE_COMBINED == 0 => Some(theirs),
+        _ => None,
+    };
+    let shared = if size < BLOCK { small.find_map(neighbour) } else { None };
+    shared.map_or(flags, |theirs| flags & !PORTABLE | theirs & PORTABLE)
+}
+
 fn allocate(size: u64, flags: u32) -> Status<u64> {
     let (mut driver, context) = lock_outside_capture()?;
     valid(flags <= ALLOCATION_FLAGS)?;
     if size == 0 {
         return Ok(0);
     }
+    let flags = flags_in_shared_block(&driver.memory, context, size, flags);
     Ok(driver.memory.insert(pinned_region(context, HostBytes::map(size, None)?, size, Kind::Pinned { flags })?))
 }
 

@@ -64,20 +64,48 @@ fn a_reset_keeps_the_handle_and_mapped_memory() {
             (status!(cuCtxGetId(0, &raw mut id)), id)
         };
         let (context, (_, id)) = (get!(cuCtxGetCurrent()), context_id());
-        let mapped = get!(cuMemAddressReserve(2 * MIB, 0, 0, 0));
+        let mapped = get!(cuMemAddressReserve(4 * MIB, 0, 0, 0));
         map(mapped, 2 * MIB, new_chunk(2 * MIB));
         ok!(cuMemsetD8_v2(mapped, 7, 1));
         let before = resources();
-        let block = get!(cuMemAlloc_v2(1));
+        let (block, spare) = (get!(cuMemAlloc_v2(1)), new_chunk(2 * MIB));
+        map(mapped + 2 * MIB, 2 * MIB, spare);
+        ok!(cuMemRelease(spare));
         get!(cuMemAllocHost_v2(1));
         recorded_event(new_stream());
         assert_ne!(resources(), before);
 
         ok!(cuDevicePrimaryCtxReset(0));
-        assert_eq!(context_id().0, 709);
+        assert_eq!((context_id().0, get!(cuCtxGetDevice())), (709, 0));
+        ok!(cuMemUnmap(mapped + 2 * MIB, 2 * MIB));
         assert_eq!(get!(cuDevicePrimaryCtxRetain(0)), context);
         assert!(context_id().1 > id);
         assert_eq!((resources(), status!(cuMemFree_v2(block)), download(mapped, 1)), (before, 1, vec![7]));
+    });
+}
+
+#[test]
+fn streams_and_pointers_answer_without_a_context() {
+    on_device(&[], || {
+        const BUFFER_ID: u64 = 7;
+        let (context, stream, block) = (get!(cuCtxGetCurrent()), new_stream(), get!(cuMemAlloc_v2(1)));
+        let (id, mut answer) = (stream_id(stream), 0u64);
+        ok!(cuCtxSetCurrent(0));
+        assert_eq!(status!(cuCtxGetId(0, &raw mut answer)), 201);
+        ok!(cuStreamIsCapturing(stream, &raw mut answer));
+        ok!(cuStreamGetCtx(stream, &raw mut answer));
+        assert_eq!((answer, stream_id(stream)), (context, id));
+        assert_ne!(get!(cuPointerGetAttribute(BUFFER_ID, block)), 0);
+    });
+}
+
+#[test]
+fn an_idle_contexts_event_is_ready_at_once() {
+    on_device(&[], || {
+        let event = get!(cuEventCreate(2));
+        pause();
+        ok!(cuCtxRecordEvent(get!(cuCtxGetCurrent()), event));
+        ok!(cuEventQuery(event));
     });
 }
 

@@ -129,6 +129,15 @@ fn managed_memory_remembers_advice_and_attachment() {
 }
 
 #[test]
+fn small_pinned_blocks_share_the_portable_bit() {
+    on_device(&[], || {
+        let reported = |size: u64, flags: u64| get!(cuMemHostGetFlags(get!(cuMemHostAlloc(size, flags))));
+        assert_eq!([0, 1, 2, 4, 7].map(|flags| reported(8192, flags)), [2, 2, 2, 6, 6]);
+        assert_eq!([1, 7].map(|flags| reported(4 * MIB, flags)), [3, 7]);
+    });
+}
+
+#[test]
 fn pinned_memory_keeps_its_flags_and_its_limit() {
     on_device(&[("PINNED_MEMORY", "1M")], || {
         let (block, mut own) = (get!(cuMemHostAlloc(MIB, 4)), [0u8; 8]);
