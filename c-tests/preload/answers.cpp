@@ -38,6 +38,10 @@ void bad_frees() {
   SHOW(cu::MemFree(device));
   SHOW(cu::MemFreeHost(pinned));
   SHOW(cu::MemFreeHost(pinned));
+  void *managed;
+  OK(cu::MemAllocManaged(&managed, 4 * KiB, 1));
+  SHOW(cu::call("cuMemFreeAsync", managed, nullptr));
+  SHOW(cu::MemFree(managed));
 }
 
 void describe(void *block, size_t size) {
@@ -59,6 +63,13 @@ void describe(void *block, size_t size) {
   SHOW(base <= block && offset(block, size) <= offset(base, extent));
 }
 
+unsigned reported_flags(size_t size, unsigned flags) {
+  void *block;
+  OK(cu::MemHostAlloc(&block, size, flags));
+  OK(cu::MemHostGetFlags(&flags, block));
+  return flags;
+}
+
 // Two blocks of each sort are live, so that the pool's second lies inside a segment.
 void queries() {
   constexpr size_t size = 8 * KiB;
@@ -69,10 +80,10 @@ void queries() {
     OK(cu::MemAllocManaged(&block, size, 1));
     describe(block, size);
     for (unsigned flags : {0u, cu::host_portable, cu::host_device_map, cu::host_write_combined, 7u}) {
-      unsigned reported = 0;
-      OK(cu::MemHostAlloc(&block, size, flags));
-      SHOW(cu::MemHostGetFlags(&reported, block));
-      SHOW(reported);
+      // The driver packs small pinned allocations together, portable or not, and that bit then depends on the
+      // neighbours. With unified addresses they are all portable in effect.
+      SHOW(reported_flags(size, flags) & ~cu::host_portable);
+      SHOW(reported_flags(4 * MiB, flags));
     }
     OK(cu::MemHostAlloc(&block, size, 0));
     describe(block, size);

@@ -12,6 +12,7 @@ pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
 pub const NOT_FOUND: Status = 500;
+pub const NOT_SUPPORTED: Status = 801;
 
 pub const CAPTURE_MODE_GLOBAL: c_int = 0;
 pub const CAPTURE_MODE_RELAXED: c_int = 2;

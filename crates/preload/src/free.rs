@@ -2,7 +2,7 @@
 //!
 //! Every function here is unsafe for the reason that its CUDA twin is: the program must be done with the memory.
 
-use crate::cuda::{INVALID_VALUE, Ptr, Status, Stream};
+use crate::cuda::{INVALID_VALUE, NOT_SUPPORTED, Ptr, Status, Stream};
 use crate::pool::{Kind, Pool};
 
 const ON_DEVICE: &[Kind] = &[Kind::DEVICE, Kind::MANAGED];
@@ -15,8 +15,12 @@ pub unsafe fn device(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
 }
 
 pub unsafe fn on_stream(driver: impl Fn() -> Status, ptr: Ptr, stream: Stream) -> Status {
-    // SAFETY: the caller gives the block up, and vouches for the stream.
-    by_owner(driver, ptr, ON_DEVICE, |pool| unsafe { (pool.free_async)(ptr, stream) })
+    by_owner(driver, ptr, ON_DEVICE, |pool| match (pool.kind_of)(ptr) {
+        // The pool could, but the driver refuses, and the program may then free the block another way.
+        Kind::MANAGED => NOT_SUPPORTED,
+        // SAFETY: the caller gives the block up, and vouches for the stream.
+        _ => unsafe { (pool.free_async)(ptr, stream) },
+    })
 }
 
 pub unsafe fn pinned(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
