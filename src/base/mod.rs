@@ -3,7 +3,10 @@
 mod error;
 mod kind;
 mod process;
+#[cfg(test)]
+pub(crate) mod scheduled;
 mod spin;
+pub(crate) mod sync;
 mod units;
 
 pub use error::{Code, Error, Result};

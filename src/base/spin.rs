@@ -4,9 +4,10 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
+
+use super::sync::AtomicBool;
 
 #[derive(Default)]
 pub struct SpinLock<T> {
@@ -38,6 +39,8 @@ impl<T> SpinLock<T> {
     fn wait(&self) {
         let mut round = 0u32;
         while self.locked.load(Relaxed) || self.locked.swap(true, Acquire) {
+            #[cfg(test)]
+            super::scheduled::give(super::scheduled::Turn::Needed);
             round = round.saturating_add(1);
             match round {
                 ..64 => (0..round.min(8)).for_each(|_| std::hint::spin_loop()),

@@ -1,9 +1,9 @@
 //! Statistics. A thread counts its cache hits by itself, and adds them in whenever it takes the pool's lock.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use crate::base::Bytes;
+use crate::base::sync::{AtomicI64, AtomicU64};
 
 /// A pool's figures. Active is what callers hold; held is what the pool has from the driver; the rest is cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

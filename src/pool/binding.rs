@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use parking_lot::Mutex;
-
 use super::Pool;
 use super::budget::Account;
 use super::context::{Context, Inside};
 use super::registry::{self, pools};
+use crate::base::sync::Mutex;
 use crate::base::{Code, Device, Error, Kind, PerProcess, Result};
 use crate::driver::{ContextHandle, ContextId, Driver, Entered, driver};
 

@@ -60,6 +60,9 @@ impl Cache {
             blocks.reserve_exact(DEPTH);
             self.occupied |= 1 << class.index();
         }
+        // Shows a reader that lacks the lock a cache that is half changed.
+        #[cfg(test)]
+        crate::base::scheduled::give(crate::base::scheduled::Turn::Offered);
         blocks.push(cached);
         self.bytes += class.size();
         true

@@ -4,10 +4,11 @@
 //! blocks use a table with a cell for each 512 bytes. A cell is zero unless its block is live, so one exchange both
 //! frees a block and catches a double free. Tables are never unmapped, which makes any address safe to look up.
 
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::heap::HeapId;
+use crate::base::sync::AtomicU64;
 use crate::base::{ALIGNMENT, Address, Bytes};
 use crate::ranges::{Class, LARGEST_SMALL, NodeId};
 use crate::source::map_zeroed;

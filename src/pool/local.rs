@@ -201,3 +201,27 @@ pub fn push_scope(name: &str) -> Result<()> {
 pub fn pop_scope() -> Result<()> {
     with(|local| local.scopes.pop()).map(drop).ok_or_else(|| invalid("no scope is open on this thread"))
 }
+
+/// For tests whose tasks share one thread, and must each seem to have their own.
+#[cfg(test)]
+pub mod task {
+    use super::*;
+
+    /// Hides this task's state while `others` run.
+    pub fn aside<T>(others: impl FnOnce() -> T) -> T {
+        let own = LOCAL.take();
+        let result = others();
+        LOCAL.set(own);
+        result
+    }
+
+    /// Does what a thread's exit does.
+    pub fn exit() {
+        // SAFETY: the key is valid. It is cleared, since it may hold a state that is about to be freed.
+        unsafe { libc::pthread_setspecific(key(), std::ptr::null()) };
+        if let Some(local) = LOCAL.take() {
+            // SAFETY: this is the box leaked by `begin`, and its task makes no further use of it.
+            unsafe { Box::from_raw(std::ptr::from_ref(local).cast_mut()) }.into_inner().end();
+        }
+    }
+}

@@ -19,6 +19,8 @@ mod grow;
 mod heap;
 mod index;
 mod inspect;
+#[cfg(test)]
+mod interleavings;
 mod ipc;
 mod janitor;
 mod lanes;
@@ -47,10 +49,8 @@ mod wait;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use parking_lot::Mutex;
-
+use crate::base::sync::{AtomicBool, AtomicU64, Mutex};
 use crate::base::{Device, Kind, SpinGuard, SpinLock, fork_count};
 use crate::ranges::Tick;
 pub use allocate::{Request, allocate, allocate_array, allocate_pitched, reserve};

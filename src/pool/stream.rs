@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-
-use parking_lot::Mutex;
 
 use super::Pool;
 use super::context::Context;
 use crate::base::Result;
+use crate::base::sync::{AtomicBool, AtomicU64, Mutex};
 use crate::driver::{ContextId, Driver, Event, StreamHandle, StreamId};
 use crate::ranges::{Lane, Tick};
 
