@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from .processes import environment, explain_exit
 from .programs import BUILD
-from .results import Results
+from .results import Figures, Results
 
 COMMON_CASES = ("same-size", "mixed", "threads-1", "threads-8", "handoff")
 BLOCKING_CASES = ("blocking", "array")
@@ -52,8 +52,9 @@ def is_limited(script: str, results: Results) -> bool:
     return results.scripts[script]["peak_live_bytes"] >= SMALLEST_LIMITED_TRACE
 
 
-def run_cases(name: str, cases: list[str], settings: dict[str, str], results: Results) -> None:
+def run_cases(name: str, cases: list[str], settings: dict[str, str], results: Results) -> dict[str, Figures]:
     """Runs the cases in one process, and what remains after a failure in another."""
+    measured: dict[str, Figures] = {}
     time_limit = "300" if results.simulated else "15"
     while cases:
         arguments = [f"{BUILD}/{case}.script" if case in results.scripts else case for case in cases]
@@ -65,21 +66,21 @@ def run_cases(name: str, cases: list[str], settings: dict[str, str], results: Re
             check=False,
         )
         reports = [json.loads(line) for line in harness.stdout.splitlines() if line.startswith("{")]
-        results.allocators.setdefault(name, {}).update(zip(cases, reports, strict=False))
+        measured.update(zip(cases, reports, strict=False))
         if harness.returncode:
             culprit = cases[len(reports)] if len(reports) < len(cases) else "at exit"
             results.failed[f"{name} {culprit}"] = explain_exit(harness.returncode, harness.stderr)
         cases = cases[len(reports) + 1 :]
+    return measured
 
 
-def count_lost_rows(name: str, results: Results) -> None:
+def count_lost_rows(cases: list[Figures]) -> None:
     """Compares the rows in the trace with the calls that the harness made."""
     rows = 0
     if TRACE_FILE.exists():
         with TRACE_FILE.open("rb") as trace:
             rows = sum(1 for _ in trace) - 1
         TRACE_FILE.unlink()
-    cases = results.allocators.get(name, {}).values()
     calls = sum(figures["calls"] for figures in cases)
     for figures in cases:
         figures["lost_rows"] = abs(calls - rows)
@@ -91,6 +92,7 @@ def measure_allocator(name: str, wanted_cases: set[str], results: Results) -> No
     cases = [case for case in cases if case in wanted_cases]
     alone = [case for case in cases if case in results.scripts or case == "handoff"]
     alone = alone if allocator.isolated else []
+    measured: dict[str, Figures] = {}
     for case in alone:
         settings = dict(allocator.settings)
         if name == "cudapool-limited":
@@ -98,7 +100,9 @@ def measure_allocator(name: str, wanted_cases: set[str], results: Results) -> No
                 continue
             limit = LIMIT_OVER_LIVE[results.origins[case]] * results.scripts[case]["peak_live_bytes"]
             settings["CUDAPOOL_LIMIT"] = str(int(limit))
-        run_cases(name, [case], settings, results)
-    run_cases(name, [case for case in cases if case not in alone], allocator.settings, results)
+        measured |= run_cases(name, [case], settings, results)
+    measured |= run_cases(name, [case for case in cases if case not in alone], allocator.settings, results)
     if "CUDAPOOL_TRACE" in allocator.settings:
-        count_lost_rows(name, results)
+        count_lost_rows(list(measured.values()))
+    for case, figures in measured.items():
+        results.add(name, case, figures)

@@ -68,7 +68,7 @@ def prepare_scripts(extra_traces: list[Path], results: Results) -> None:
         results.scripts[name] = {"pairs": script.allocations, "peak_live_bytes": script.peak_live_bytes}
 
 
-def measure(selection: Selection, binaries: Path, results: Results, json_path: Path) -> None:
+def measure(selection: Selection, binaries: Path, results: Results, json_path: Path, repeats: int) -> None:
     @contextmanager
     def step(name: str) -> Iterator[None]:
         start = time.perf_counter()
@@ -78,7 +78,8 @@ def measure(selection: Selection, binaries: Path, results: Results, json_path: P
 
     with step("compiling"):
         built = compile_all(selection.programs(), binaries, results)
-    for name in selection.allocators:
+    # Allocators take turns, so that a slow spell of the machine does not decide one allocator's figures.
+    for name in selection.allocators * repeats:
         if ALLOCATORS[name].program in built:
             with step(name):
                 measure_allocator(name, selection.cases, results)
@@ -99,6 +100,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("traces", nargs="*", type=Path, metavar="TRACE", help="further traces, in RMM's CSV format")
     add("--only", default="", metavar="NAME,...", help="run only these")
+    add("--repeats", type=int, default=3, metavar="N", help="how often each allocator runs its cases (3)")
     add("--simulate", action="store_true", help="cudapool alone, on the simulated driver")
     add("--json", type=Path, default=BUILD / "results.json", help="where to save the figures")
     return parser
@@ -124,7 +126,7 @@ def main() -> int:
     if arguments.simulate:
         results.machine = f"{machine.use_simulated_driver(binaries)}; {results.machine}"
     try:
-        measure(selection, binaries, results, arguments.json)
+        measure(selection, binaries, results, arguments.json, arguments.repeats)
     finally:
         print(document(results))
     return 1 if results.failed else 0

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import median
 
 Figures = dict[str, float]
 
@@ -16,6 +17,8 @@ class Results:
     scripts: dict[str, Figures] = field(default_factory=dict)
     # Allocator -> case -> figures.
     allocators: dict[str, dict[str, Figures]] = field(default_factory=dict)
+    # The same for each repeat; `allocators` has the medians of these.
+    repeats: dict[str, dict[str, list[Figures]]] = field(default_factory=dict)
     # Workload -> setting -> one entry for each run.
     seconds: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     checksums: dict[str, dict[str, list[str]]] = field(default_factory=dict)
@@ -24,6 +27,14 @@ class Results:
     # What was not measured -> why.
     absent: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+
+    def add(self, allocator: str, case: str, figures: Figures) -> None:
+        repeats = self.repeats.setdefault(allocator, {}).setdefault(case, [])
+        repeats.append(figures)
+        summary = {name: median(one[name] for one in repeats) for name in figures}
+        if "lost_rows" in figures:
+            summary["lost_rows"] = max(one["lost_rows"] for one in repeats)
+        self.allocators.setdefault(allocator, {})[case] = summary
 
     def figure(self, allocator: str, case: str, name: str) -> float | None:
         return self.allocators.get(allocator, {}).get(case, {}).get(name)

@@ -38,28 +38,40 @@ pub(super) unsafe fn with_request<T>(
     })
 }
 
-#[inline(never)]
-fn allocate(size: usize, kind: Kind, stream: Option<StreamHandle>) -> Result<Address> {
-    pool::allocate(&Request { size: size as Bytes, kind, stream, ..Request::default() })
-}
-
+/// The general path.
+///
 /// # Safety
 /// `ptr` must be null or valid for a write.
-#[inline(always)]
+#[inline(never)]
 unsafe fn malloc(ptr: *mut *mut c_void, size: usize, kind: Kind, stream: Option<StreamHandle>) -> pool_status {
-    guard(|| {
-        // SAFETY: passed on from the caller.
-        let out = unsafe { Out::new(ptr, "ptr")? };
-        let cached = if kind == Kind::Device { fast::allocate(size as Bytes, stream) } else { None };
-        out.set_block(cached.map_or_else(|| allocate(size, kind, stream), Ok))
-    })
+    let request = Request { size: size as Bytes, kind, stream, ..Request::default() };
+    // SAFETY: passed on from the caller.
+    guard(|| unsafe { Out::new(ptr, "ptr")? }.set_block(pool::allocate(&request)))
+}
+
+/// A macro, so that each export has its own copy of the tuned path, with the guard compiled away into it.
+macro_rules! malloc_on_device {
+    ($ptr:ident, $size:ident, $stream:expr) => {{
+        let mut cached = None;
+        guard(|| {
+            cached = if $ptr.is_null() { None } else { fast::allocate($size as Bytes, $stream) };
+            Ok(())
+        });
+        match cached {
+            Some(address) => {
+                $ptr.write(address as *mut c_void);
+                POOL_SUCCESS
+            }
+            None => malloc($ptr, $size, Kind::Device, $stream),
+        }
+    }};
 }
 
 /// `cudaMalloc`, on the current device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_malloc(ptr: *mut *mut c_void, size: usize) -> pool_status {
     // SAFETY: the header's rules.
-    unsafe { malloc(ptr, size, Kind::Device, None) }
+    unsafe { malloc_on_device!(ptr, size, None) }
 }
 
 /// `cudaFree`, for a block of any kind. It waits for the device, unless `CUDAPOOL_FREE=fence`; if that wait fails, the
@@ -78,7 +90,7 @@ pub unsafe extern "C" fn pool_malloc_async(
     stream: *mut CUstream_st,
 ) -> pool_status {
     // SAFETY: the header's rules.
-    unsafe { malloc(ptr, size, Kind::Device, Some(boundary::stream(stream))) }
+    unsafe { malloc_on_device!(ptr, size, Some(boundary::stream(stream))) }
 }
 
 /// `cudaFreeAsync`, for a block of any kind. Memory that the host can touch is reused only once its work has finished.

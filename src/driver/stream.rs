@@ -20,6 +20,9 @@ impl StreamHandle {
     /// The calling thread's default stream.
     pub const PER_THREAD: Self = Self(std::ptr::without_provenance_mut(2));
 
+    /// Equal to no stream's handle.
+    pub(crate) const NONE: Self = Self(std::ptr::without_provenance_mut(usize::MAX));
+
     /// # Safety
     /// `raw` must be a default stream's handle, or a stream that stays alive for as long as calls are given the result.
     pub unsafe fn from_raw(raw: CUstream) -> Self {

@@ -1,4 +1,4 @@
-//! Statistics. A thread counts its cache hits by itself, and adds them in whenever it takes the pool's lock.
+//! Statistics. A thread counts its tuned calls by itself, and folds them in before anything that depends on them.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -41,16 +41,18 @@ impl std::ops::Add for Stats {
     }
 }
 
-/// One thread's cache hits in one pool. Only that thread counts here, so loads and stores suffice.
+/// What one thread has done on the tuned path of one pool. Only that thread counts here, so loads and stores suffice.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Tally {
     allocations: AtomicU64,
     frees: AtomicU64,
-    /// The change in active bytes since the last fold, and its extremes.
+    /// Bytes allocated less bytes freed, and its extremes since the last fold.
     net: AtomicI64,
     high: AtomicI64,
     low: AtomicI64,
+    /// How much of `net` the ledger has. It changes only under the pool's lock.
+    folded: AtomicI64,
 }
 
 impl Tally {
@@ -59,7 +61,9 @@ impl Tally {
         let net = self.net.load(Relaxed) + size as i64;
         self.allocations.store(self.allocations.load(Relaxed) + 1, Relaxed);
         self.net.store(net, Relaxed);
-        self.high.store(self.high.load(Relaxed).max(net), Relaxed);
+        if net > self.high.load(Relaxed) {
+            self.high.store(net, Relaxed);
+        }
     }
 
     #[inline(always)]
@@ -67,13 +71,9 @@ impl Tally {
         let net = self.net.load(Relaxed) - size as i64;
         self.frees.store(self.frees.load(Relaxed) + 1, Relaxed);
         self.net.store(net, Relaxed);
-        self.low.store(self.low.load(Relaxed).min(net), Relaxed);
-    }
-
-    pub fn reset_peaks(&self) {
-        let net = self.net.load(Relaxed);
-        self.high.store(net, Relaxed);
-        self.low.store(net, Relaxed);
+        if net < self.low.load(Relaxed) {
+            self.low.store(net, Relaxed);
+        }
     }
 }
 
@@ -119,20 +119,19 @@ impl Ledger {
         self.touch(0, 0);
     }
 
-    /// Only the tally's own thread may fold it.
-    #[inline(always)]
+    /// Brings the bytes and their peaks up to date with a tally. If its thread is counting, a peak may be missed.
     pub fn fold(&mut self, tally: &Tally) {
-        let (net, high, low) = (tally.net.load(Relaxed), tally.high.load(Relaxed), tally.low.load(Relaxed));
-        self.touch(high, low);
-        self.active += net;
-        for figure in [&tally.net, &tally.high, &tally.low] {
-            figure.store(0, Relaxed);
+        let (net, folded) = (tally.net.load(Relaxed), tally.folded.load(Relaxed));
+        self.touch(tally.high.load(Relaxed) - folded, tally.low.load(Relaxed) - folded);
+        self.active += net - folded;
+        for figure in [&tally.high, &tally.low, &tally.folded] {
+            figure.store(net, Relaxed);
         }
     }
 
-    /// Adds in all of a tally, and leaves it unchanged.
+    /// Adds in all that a fold has not, and leaves the tally unchanged.
     pub fn absorb(&mut self, tally: &Tally) {
-        self.active += tally.net.load(Relaxed);
+        self.active += tally.net.load(Relaxed) - tally.folded.load(Relaxed);
         self.allocations += tally.allocations.load(Relaxed);
         self.frees += tally.frees.load(Relaxed);
     }

@@ -114,6 +114,7 @@ fn bind_new(driver: &'static Driver, id: ContextId) -> Result<Bound> {
     let context = Arc::new(Context::of_current(driver, id)?);
     *pool.context.lock() = Some(context.clone());
     BOUND.fetch_add(1, SeqCst);
+    super::local::reconfigure();
     // The old context's streams will never record again. Their pages may since have been freed on the new one's.
     if pool.has_pending() {
         pool.wait()?;

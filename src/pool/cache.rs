@@ -4,9 +4,10 @@ use super::index::Listing;
 use crate::base::{Address, Bytes, KIB, MIB};
 use crate::ranges::{CLASSES, Class};
 
-/// A lone thread loses little by going to the pool, so a cache starts small, and grows only when threads collide there.
+/// A cache starts small, and grows with its pool, or when threads collide at the pool's lock.
 const FIRST_LIMIT: Bytes = 4 * MIB;
 const LAST_LIMIT: Bytes = 64 * MIB;
+const POOL_PER_CACHE: Bytes = 512;
 const DEPTH: usize = 32;
 /// From this size on, a block of one of the next few classes will do.
 const LOOSE_FROM: Bytes = 64 * KIB;
@@ -21,6 +22,7 @@ pub struct Cached {
 pub struct Cache {
     bytes: Bytes,
     limit: Bytes,
+    has_collided: bool,
     /// A set bit means that the class may hold blocks.
     occupied: u128,
     classes: [Vec<Cached>; CLASSES],
@@ -28,7 +30,13 @@ pub struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { bytes: 0, limit: FIRST_LIMIT, occupied: 0, classes: [const { Vec::new() }; CLASSES] }
+        Self {
+            bytes: 0,
+            limit: FIRST_LIMIT,
+            has_collided: false,
+            occupied: 0,
+            classes: [const { Vec::new() }; CLASSES],
+        }
     }
 }
 
@@ -42,10 +50,13 @@ impl Cache {
 
     #[inline(always)]
     pub fn take(&mut self, class: Class) -> Option<Cached> {
-        self.pop(class).or_else(|| {
-            let loose = if class.size() >= LOOSE_FROM { LOOSE_CLASSES } else { 0 };
-            (class.index() + 1..CLASSES).take(loose).find_map(|index| self.pop(Class::at(index)))
-        })
+        if self.classes[class.index()].is_empty() { self.pop(self.next_best(class)?) } else { self.pop(class) }
+    }
+
+    #[inline(always)]
+    fn next_best(&self, class: Class) -> Option<Class> {
+        let loose = if class.size() >= LOOSE_FROM { LOOSE_CLASSES } else { 0 };
+        (class.index() + 1..CLASSES).take(loose).find(|&index| !self.classes[index].is_empty()).map(Class::at)
     }
 
     /// Says `false` if there is no room.
@@ -82,11 +93,15 @@ impl Cache {
     /// Makes room after a block of `class` found none. A batch spares later visits to a pool that others use too.
     pub fn make_room(&mut self, class: Class, batch: bool, mut give: impl FnMut(Cached)) {
         let is_deep = self.classes[class.index()].len() == DEPTH;
-        let count = if batch || self.limit > FIRST_LIMIT { DEPTH / 2 } else { usize::from(!is_deep) };
+        let count = if batch || self.has_collided { DEPTH / 2 } else { usize::from(!is_deep) };
         std::iter::from_fn(|| if is_deep { self.pop(class) } else { self.evict() }).take(count).for_each(&mut give);
     }
 
-    pub fn enlarge(&mut self) {
-        self.limit = (2 * self.limit).min(LAST_LIMIT);
+    pub fn note_collision(&mut self) {
+        (self.limit, self.has_collided) = ((2 * self.limit).min(LAST_LIMIT), true);
+    }
+
+    pub fn note_pool_size(&mut self, held: Bytes) {
+        self.limit = (held / POOL_PER_CACHE).clamp(self.limit, LAST_LIMIT);
     }
 }

@@ -2,31 +2,36 @@
 
 use std::sync::Arc;
 
-use super::binding::is_alone;
 use super::index;
-use super::local::{self, Local, Target};
+use super::local::{self, Local, Route};
 use super::slot::Slot;
 use super::stream::{Stream, StreamKey};
 use crate::base::{Address, Bytes, MAX_SIZE, Result};
-use crate::driver::{Driver, StreamHandle};
-use crate::source::Source;
+use crate::driver::StreamHandle;
 
 impl Local {
     #[inline(always)]
-    fn driver(&self) -> Option<&'static Driver> {
-        self.routes.first().map(|route| route.slot.context.driver)
+    fn route_of(&self, handle: StreamHandle) -> Option<&Route> {
+        self.routes.iter().find(|route| route.handle == handle)
     }
 
+    /// The slot of the stream that `handle` is now. That is nearly always the stream that it was last time.
     #[inline(always)]
-    fn slot(&self, stream: Option<StreamHandle>) -> Option<&Slot> {
-        let target = match stream {
-            Some(handle) => Target::Stream(StreamKey::of(self.driver()?, handle).ok()??),
-            None => Target::Unordered(self.driver()?.current_id().ok()?),
-        };
-        self.routes.iter().find(|route| route.target == target).map(|route| &*route.slot)
+    fn verified_slot<'a>(&'a self, likely: &'a Route, handle: StreamHandle) -> Option<&'a Slot> {
+        let key = StreamKey::of(likely.driver, handle).ok()??;
+        if likely.key == key { Some(&likely.slot) } else { self.slot_of(key) }
     }
 
-    /// The slot for a free, without asking the driver for the stream's id.
+    #[inline(never)]
+    fn slot_of(&self, key: StreamKey) -> Option<&Slot> {
+        self.routes.iter().find(|route| route.key == key).map(|route| &*route.slot)
+    }
+
+    fn unordered_slot(&self) -> Option<&Slot> {
+        self.slot_of(StreamKey::unordered(self.routes.first()?.driver.current_id().ok()?))
+    }
+
+    /// The slot for a free, if it can be, without asking the driver for the stream's id.
     ///
     /// The handle may have been recycled since its id was last seen, and the block then lands in a dead stream's lane.
     /// That is safe. Memory leaves a lane only in a later call that finds the same id again, which proves that the
@@ -34,14 +39,12 @@ impl Local {
     /// this is only for pages, which no unknown device can reach, while there is one context.
     #[inline(always)]
     fn presumed_slot(&self, handle: StreamHandle) -> Option<&Slot> {
-        if !handle.is_default()
-            && let Some(route) = self.routes.iter().find(|route| route.handle == handle)
-            && route.slot.source == Source::Pages
-            && is_alone()
-        {
-            return (!route.slot.context.driver.is_capturing(handle).ok()?).then_some(&*route.slot);
+        let route = self.route_of(handle)?;
+        if route.may_presume {
+            (!route.driver.is_capturing(handle).ok()?).then_some(&route.slot)
+        } else {
+            self.verified_slot(route, handle)
         }
-        self.slot(Some(handle))
     }
 }
 
@@ -50,29 +53,28 @@ pub fn allocate(size: Bytes, stream: Option<StreamHandle>) -> Option<Address> {
     if !(1..=MAX_SIZE).contains(&size) {
         return None;
     }
-    local::if_plain(|local| {
-        let slot = local.slot(stream)?;
-        if slot.stream.as_ref().is_some_and(|stream| stream.is_requested()) { None } else { slot.allocate(size) }
-    })
+    let local = local::plain()?;
+    let slot = match stream {
+        Some(handle) => local.verified_slot(local.route_of(handle)?, handle)?,
+        None => local.unordered_slot()?,
+    };
+    if slot.stream.as_ref().is_some_and(|stream| stream.is_requested()) { None } else { slot.allocate(size) }
 }
 
 /// Says whether it freed the block.
 #[inline(always)]
 pub fn free_async(address: Address, handle: StreamHandle) -> bool {
-    let freed = local::if_plain(|local| {
-        let (listing, is_small) = index::find(address)?;
-        let slot = local.presumed_slot(handle)?;
-        let stream = slot.stream.as_ref()?;
-        let is_plain = !stream.is_young() && !stream.is_requested() && !listing.entry.is_recorded();
-        if !(is_plain && slot.serves(listing, is_small) && listing.claim()) {
-            return None;
-        }
-        Some((slot.free(address, listing, is_small) && stream.is_wanted()).then(|| stream.clone()))
-    });
-    match freed {
-        Some(Some(wanted)) => announce(wanted, handle),
-        Some(None) => {}
-        None => return false,
+    let Some(local) = local::plain() else { return false };
+    let Some(slot) = local.presumed_slot(handle) else { return false };
+    let Some(stream) = slot.stream.as_ref().filter(|stream| !stream.is_eager()) else { return false };
+    let Some((listing, is_small)) = index::find(address) else { return false };
+    if !(slot.serves(listing, is_small) && listing.claim()) {
+        return false;
+    }
+    if slot.free(address, listing, is_small) && stream.is_wanted() {
+        let stream = stream.clone();
+        drop(local);
+        announce(stream, handle);
     }
     true
 }
@@ -88,16 +90,16 @@ fn announce(stream: Arc<Stream>, handle: StreamHandle) {
 
 /// `None` if the general path must do it.
 pub fn free(address: Address) -> Option<Result<()>> {
-    let waited = local::if_plain(|local| {
-        let (listing, is_small) = index::find(address).filter(|(listing, _)| !listing.entry.is_recorded())?;
-        let slot = local.slot(None).filter(|slot| slot.serves(listing, is_small))?;
-        match slot.pool.wait_to_free(&slot.context, slot.source, address) {
-            Ok(waited) => listing.claim().then(|| {
-                slot.free(address, listing, is_small);
-                Ok((slot.pool, waited))
-            }),
-            Err(error) => Some(Err(error)),
-        }
-    })?;
-    Some(waited.map(|(pool, waited)| pool.shed_if_overgrown(waited)))
+    let local = local::plain()?;
+    let (listing, is_small) = index::find(address)?;
+    let slot = local.unordered_slot().filter(|slot| slot.serves(listing, is_small))?;
+    let has_waited = match slot.pool.wait_to_free(&slot.context, slot.source, address) {
+        Ok(has_waited) => has_waited,
+        Err(error) => return Some(Err(error)),
+    };
+    listing.claim().then(|| slot.free(address, listing, is_small))?;
+    let pool = slot.pool;
+    drop(local);
+    pool.shed_if_overgrown(has_waited);
+    Some(Ok(()))
 }

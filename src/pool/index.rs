@@ -38,14 +38,14 @@ impl Home {
     }
 }
 
-/// From the low bits up: node (32), home (16), a small block's class or a large one's offset (11), and flags.
+/// From the low bits up: node (32), home (15), `RECORDED`, a small block's class or a large one's offset (11), `LIVE`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Entry(u64);
 
 impl Entry {
     const LIVE: u64 = 1 << 63;
     /// The block has a record, which only the general path knows how to end.
-    const RECORDED: u64 = 1 << 62;
+    const RECORDED: u64 = 1 << 47;
 
     #[inline(always)]
     pub fn node(self) -> NodeId {
@@ -54,7 +54,13 @@ impl Entry {
 
     #[inline(always)]
     pub fn home(self) -> Home {
-        Home((self.0 >> 32) as u16)
+        Home((self.0 >> 32) as u16 & 0x7fff)
+    }
+
+    /// Whether it has no record and this home, in one comparison.
+    #[inline(always)]
+    pub fn is_plain_in(self, home: Home) -> bool {
+        (self.0 >> 32) as u16 == home.0
     }
 
     #[inline(always)]

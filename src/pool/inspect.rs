@@ -29,12 +29,12 @@ pub fn reset_peaks(place: Place) -> Result<()> {
     for account in place.accounts()? {
         account.open()?.reset_peak();
         for pool in account.pools() {
-            let mut state = pool.lock_to_count();
+            let mut state = pool.lock();
+            state.fold_all();
             Kind::ALL
                 .into_iter()
                 .filter(|&kind| account.covers(kind))
                 .for_each(|kind| state.ledger(kind).reset_peaks());
-            state.tallies.iter().filter(|_| account.device().is_some()).for_each(|tally| tally.reset_peaks());
         }
     }
     Ok(())

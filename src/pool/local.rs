@@ -1,18 +1,19 @@
 //! What each thread keeps for itself: its slots, its tallies and its scopes.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::binding::Bound;
+use super::binding::{Bound, is_alone};
 use super::slot::Slot;
 use super::stream::{Stream, StreamKey};
 use super::{Pool, registry, settings};
 use crate::base::{Kind, Result, invalid};
-use crate::driver::{ContextId, StreamHandle};
+use crate::driver::{Driver, StreamHandle};
 use crate::observe::{Label, Ledger, Tally, labels};
+use crate::source::Source;
 
 /// A thread that uses more streams than this in turn gives up a cache at each call.
 const MOST_ROUTES: usize = 40;
@@ -25,17 +26,13 @@ pub fn reconfigure() {
     GENERATION.fetch_add(1, AcqRel);
 }
 
-/// What a slot is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Target {
-    Unordered(ContextId),
-    Stream(StreamKey),
-}
-
 pub struct Route {
-    pub target: Target,
+    pub key: StreamKey,
     /// The handle that the stream last had. It is compared, and never given to the driver.
     pub handle: StreamHandle,
+    /// A free on that handle need not check the stream's id: see `presumed_slot`.
+    pub may_presume: bool,
+    pub driver: &'static Driver,
     pub slot: Arc<Slot>,
 }
 
@@ -44,6 +41,8 @@ pub struct Local {
     /// Equal to the generation while the fast path may be used.
     plain_in: u64,
     generation: u64,
+    /// What the settings were in that generation.
+    are_settings_plain: bool,
     /// Newest first.
     pub routes: Vec<Route>,
     tallies: Vec<(&'static Pool, Arc<Tally>)>,
@@ -53,11 +52,10 @@ pub struct Local {
 // It has no destructor of Rust's, so it can be used at any time. A pthread key ends it, after C++'s destructors.
 thread_local!(static LOCAL: Cell<Option<&'static RefCell<Local>>> = const { Cell::new(None) });
 
-/// Runs `work` if this thread is set up and no feature needs the general path.
+/// This thread's state, if it is set up and no feature needs the general path.
 #[inline(always)]
-pub fn if_plain<T>(work: impl FnOnce(&Local) -> Option<T>) -> Option<T> {
-    let local = LOCAL.get()?.try_borrow().ok()?;
-    if local.plain_in == GENERATION.load(Relaxed) { work(&local) } else { None }
+pub fn plain() -> Option<Ref<'static, Local>> {
+    LOCAL.get()?.try_borrow().ok().filter(|local| local.plain_in == GENERATION.load(Relaxed))
 }
 
 /// `work` must not come back here, nor call a user's code.
@@ -118,8 +116,9 @@ impl Local {
         let generation = GENERATION.load(Acquire);
         if std::mem::replace(&mut self.generation, generation) != generation {
             self.routes.drain(..).for_each(|route| route.slot.close());
+            self.are_settings_plain = settings::is_plain();
         }
-        self.plain_in = if self.scopes.is_empty() && settings::is_plain() { generation } else { NOT_PLAIN };
+        self.plain_in = if self.scopes.is_empty() && self.are_settings_plain { generation } else { NOT_PLAIN };
     }
 
     fn tally(&mut self, pool: &'static Pool) -> Arc<Tally> {
@@ -127,7 +126,7 @@ impl Local {
             return tally.clone();
         }
         let tally = Arc::<Tally>::default();
-        pool.lock().tallies.push(tally.clone());
+        pool.lock().add_tally(tally.clone());
         self.tallies.push((pool, tally.clone()));
         tally
     }
@@ -145,22 +144,25 @@ impl Route {
 
 /// This thread's slot for a stream of the pool, or for calls with none. It opens the fast path for later calls.
 pub fn slot((pool, context): Bound, stream: Option<(StreamKey, StreamHandle)>) -> Arc<Slot> {
-    let target = stream.map_or(Target::Unordered(context.id), |(key, _)| Target::Stream(key));
-    let handle = stream.map_or(StreamHandle::LEGACY, |(_, handle)| handle);
+    let (key, handle) = stream.unwrap_or((StreamKey::unordered(context.id), StreamHandle::NONE));
     let known = with(|local| {
         local.refresh();
-        local.routes.iter().find(|route| route.target == target).map(|route| route.slot.clone())
+        let route = local.routes.iter_mut().find(|route| route.key == key)?;
+        // The legacy stream has two handles.
+        route.handle = handle;
+        Some(route.slot.clone())
     });
     known.unwrap_or_else(|| {
-        let stream = stream.map(|(key, _)| pool.stream(key, &context));
+        let (driver, is_named) = (context.driver, stream.is_some() && !handle.is_default());
+        let stream = stream.map(|_| pool.stream(key, &context));
         with(|local| {
-            if let Some(recycled) = local.routes.iter().position(|route| route.handle == handle && !handle.is_default())
-            {
+            if let Some(recycled) = local.routes.iter().position(|route| route.handle == handle).filter(|_| is_named) {
                 local.routes.remove(recycled).bury();
             }
             local.routes.drain(local.routes.len().min(MOST_ROUTES - 1)..).for_each(|route| route.slot.close());
             let slot = Slot::open(pool, context, stream, local.tally(pool));
-            local.routes.insert(0, Route { target, handle, slot: slot.clone() });
+            let may_presume = is_named && slot.source == Source::Pages && is_alone();
+            local.routes.insert(0, Route { key, handle, may_presume, driver, slot: slot.clone() });
             slot
         })
     })
@@ -169,7 +171,7 @@ pub fn slot((pool, context): Bound, stream: Option<(StreamKey, StreamHandle)>) -
 /// Makes the next call on this stream's handle ask the driver which stream that is.
 pub fn forget(stream: &Stream) {
     with(|local| {
-        if let Some(at) = local.routes.iter().position(|route| route.target == Target::Stream(stream.key)) {
+        if let Some(at) = local.routes.iter().position(|route| route.key == stream.key) {
             local.routes.remove(at).bury();
         }
     });

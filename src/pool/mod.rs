@@ -126,7 +126,11 @@ impl Pool {
     /// Locks, and adds in this thread's cache hits, so that peaks are exact for a single thread.
     fn lock_to_count(&self) -> SpinGuard<'_, State> {
         let mut state = self.lock();
-        local::fold(self, state.ledger(Kind::Device));
+        if state.is_shared() {
+            local::fold(self, state.ledger(Kind::Device))
+        } else {
+            state.fold_all()
+        }
         state
     }
 

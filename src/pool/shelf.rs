@@ -43,7 +43,7 @@ impl Shelf {
 
     pub fn take(&mut self, pool: &'static Pool, need: &Need, effort: Effort) -> Option<Block> {
         let is_ours = |shelved: &Shelved| shelved.stream.as_ref().is_some_and(|stream| stream.lane == need.lane());
-        let mut candidates = self.fitting(need).take(effort as usize);
+        let mut candidates = self.fitting(need).take(effort.reach());
         let (&key, _) = candidates.find(|(_, shelved)| shelved.is_finished() || is_ours(shelved))?;
         drop(candidates);
         self.idle.remove(&key);

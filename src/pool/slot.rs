@@ -6,12 +6,12 @@ use super::Pool;
 use super::cache::{Cache, Cached};
 use super::context::Context;
 use super::heap::HeapId;
-use super::index::{Home, Listing};
+use super::index::{Entry, Home, Listing};
 use super::state::State;
 use super::stream::Stream;
 use crate::base::{Address, Bytes, Kind, SpinGuard, SpinLock};
 use crate::observe::Tally;
-use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, block_size};
+use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, NodeId, block_size};
 use crate::source::Source;
 
 #[repr(align(128))]
@@ -50,10 +50,10 @@ impl Slot {
         self.pool.lock().slots.retain(|slot| !std::ptr::eq(&**slot, self));
     }
 
-    /// Whether a block belongs to the heap that this slot serves for its size.
+    /// Whether a block is plain, and belongs to the heap that this slot serves for its size.
     #[inline(always)]
     pub fn serves(&self, listing: Listing, is_small: bool) -> bool {
-        listing.entry.home() == if is_small { self.small } else { self.large }
+        listing.entry.is_plain_in(if is_small { self.small } else { self.large })
     }
 
     /// A live block, if one can be had with no driver call.
@@ -73,15 +73,13 @@ impl Slot {
     #[inline(never)]
     fn allocate_from_pool(&self, size: Bytes) -> Option<Address> {
         let home = if size <= LARGEST_SMALL { self.small } else { self.large };
-        let mut state = self.lock();
+        let mut state = self.pool.lock();
         let ranges = &mut state.heap(home.heap()).ranges;
         let node = ranges.take(self.lane, size, Effort::Quick)?;
         let address = ranges[node].start;
-        state.ledger(Kind::Device).allocated(size);
-        let collided = state.waited;
-        drop(state);
-        if collided {
-            self.cache.lock().enlarge();
+        self.tally.allocated(size);
+        if self.unlock(state) {
+            self.cache.lock().note_collision();
         }
         Listing::new(address, size, home, node).publish();
         Some(address)
@@ -91,35 +89,37 @@ impl Slot {
     #[inline(always)]
     pub fn free(&self, address: Address, listing: Listing, is_small: bool) -> bool {
         if !is_small {
-            self.free_to_pool(listing);
+            self.free_to_pool(listing.entry.node());
             return true;
         }
         let mut cache = self.cache.lock();
         self.tally.freed(listing.entry.class().size());
         let kept = cache.keep(Cached { address, listing });
         if !kept {
-            self.overflow(&mut cache, listing);
+            self.overflow(&mut cache, listing.entry);
         }
         !kept
     }
 
     #[inline(never)]
-    fn free_to_pool(&self, listing: Listing) {
-        let mut state = self.lock();
-        let size = state.heap(self.large.heap()).ranges[listing.entry.node()].size;
-        state.ledger(Kind::Device).freed(size);
-        self.put(&mut state, listing);
+    fn free_to_pool(&self, node: NodeId) {
+        let mut state = self.pool.lock();
+        self.tally.freed(state.heap(self.large.heap()).ranges[node].size);
+        let tick = self.pool.tick(&state);
+        state.put(self.large.heap(), node, self.stream.as_deref(), tick);
+        self.unlock(state);
     }
 
     #[inline(never)]
-    fn overflow(&self, cache: &mut Cache, listing: Listing) {
-        let mut state = self.lock();
-        if state.waited {
-            cache.enlarge();
-        }
-        self.put(&mut state, listing);
+    fn overflow(&self, cache: &mut Cache, entry: Entry) {
+        let mut state = self.pool.lock();
+        cache.note_pool_size(state.ledger(Kind::Device).held);
+        self.put_small(&mut state, entry);
         let is_wanted = self.stream.as_ref().is_some_and(|stream| stream.is_wanted());
-        cache.make_room(listing.entry.class(), is_wanted, |cached| self.put(&mut state, cached.listing));
+        cache.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
+        if self.unlock(state) {
+            cache.note_collision();
+        }
     }
 
     /// Any thread may call it.
@@ -127,21 +127,23 @@ impl Slot {
         let mut cache = self.cache.lock();
         let mut state = self.pool.lock();
         while let Some(cached) = cache.evict() {
-            self.put(&mut state, cached.listing);
+            self.put_small(&mut state, cached.listing.entry);
         }
     }
 
+    /// Lets other threads see this one's share of the active bytes. It says `true` if they had collided at the lock.
     #[inline(always)]
-    fn lock(&self) -> SpinGuard<'_, State> {
-        let mut state = self.pool.lock();
-        state.ledger(Kind::Device).fold(&self.tally);
-        state
+    fn unlock(&self, mut state: SpinGuard<'_, State>) -> bool {
+        if state.is_shared() {
+            state.ledger(Kind::Device).fold(&self.tally);
+        }
+        state.waited
     }
 
     #[inline(always)]
-    fn put(&self, state: &mut State, listing: Listing) {
+    fn put_small(&self, state: &mut State, entry: Entry) {
         let tick = self.pool.tick(state);
-        state.put(listing.entry.home().heap(), listing.entry.node(), self.stream.as_deref(), tick);
+        state.put(self.small.heap(), entry.node(), self.stream.as_deref(), tick);
     }
 }
 

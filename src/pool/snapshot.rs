@@ -7,7 +7,7 @@ use super::heap::HeapId;
 use super::index::{self, Home};
 use super::park::Ticket;
 use super::state::State;
-use super::stream::{Stream, StreamKey};
+use super::stream::{NamedBy, Stream, StreamKey};
 use super::{Pool, records, registry};
 use crate::base::{Address, Bytes, Kind, Result};
 use crate::observe::json::{Json, object};
@@ -195,8 +195,9 @@ impl Awaited {
     fn field(self) -> (&'static str, Json) {
         let value = match self {
             Awaited::Nothing => Json::Null,
-            Awaited::Stream(StreamKey::Legacy(_)) => "default stream".into(),
-            Awaited::Stream(StreamKey::Other(id)) => Json::Text(format!("stream {}", id.0)),
+
+            Awaited::Stream(StreamKey { id, named_by: NamedBy::Stream }) => Json::Text(format!("stream {id}")),
+            Awaited::Stream(_) => "default stream".into(),
             Awaited::Context => "context".into(),
             Awaited::Graph => "graph".into(),
         };

@@ -42,6 +42,23 @@ impl State {
         &mut self.ledgers[kind as usize]
     }
 
+    pub fn fold_all(&mut self) {
+        self.tallies.iter().for_each(|tally| self.ledgers[Kind::Device as usize].fold(tally));
+    }
+
+    /// A thread that has the pool to itself never folds its tally, so that is done when a second one comes.
+    pub fn add_tally(&mut self, tally: Arc<Tally>) {
+        if !self.is_shared() {
+            self.fold_all();
+        }
+        self.tallies.push(tally);
+    }
+
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.tallies.len() > 1
+    }
+
     pub fn stats(&self, kind: Kind) -> Stats {
         let tallies = if kind == Kind::Device { &self.tallies[..] } else { &[] };
         self.ledgers[kind as usize].stats(tallies.iter().map(|tally| &**tally))

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use super::Pool;
 use super::context::Context;
 use crate::base::Result;
-use crate::base::sync::{AtomicBool, AtomicU64, Mutex};
-use crate::driver::{ContextId, Driver, Event, StreamHandle, StreamId};
+use crate::base::sync::{AtomicU64, Mutex};
+use crate::driver::{ContextId, Driver, Event, StreamHandle};
 use crate::ranges::{Lane, Tick};
 
 /// For how many frees a stream keeps recording after another wanted its memory.
@@ -18,39 +18,52 @@ const WANTED_FREES: u32 = 1024;
 const FEW_EVENTS: usize = 8;
 const MOST_EVENTS: usize = 64;
 
-/// Names a stream for good.
+/// Names a stream for good, or all of a context's calls that have none.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum StreamKey {
+pub struct StreamKey {
+    pub id: u64,
+    pub named_by: NamedBy,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum NamedBy {
+    Stream,
     /// The legacy stream cannot capture, so it is known by its context, for one driver query and not two.
-    Legacy(ContextId),
-    Other(StreamId),
+    ContextForLegacy,
+    ContextForUnordered,
 }
 
 impl StreamKey {
+    pub fn unordered(context: ContextId) -> Self {
+        Self { id: context.0, named_by: NamedBy::ContextForUnordered }
+    }
+
     /// `None` while the stream is capturing.
     #[inline(always)]
     pub fn of(driver: &Driver, handle: StreamHandle) -> Result<Option<Self>> {
         if handle.is_legacy() {
-            return Ok(Some(Self::Legacy(driver.current_id()?)));
+            return Ok(Some(Self { id: driver.current_id()?.0, named_by: NamedBy::ContextForLegacy }));
         }
         if driver.is_capturing(handle)? {
             return Ok(None);
         }
-        Ok(Some(Self::Other(driver.stream_id(handle)?)))
+        Ok(Some(Self { id: driver.stream_id(handle)?.0, named_by: NamedBy::Stream }))
     }
 }
+
+/// In `Stream::eager`: the next call that names the stream should record.
+const REQUESTED: u32 = 1 << 31;
 
 pub struct Stream {
     pub key: StreamKey,
     pub lane: Lane,
     pub pool: &'static Pool,
     context: Arc<Context>,
-    /// Frees left in its youth. Many streams die young, and a dead stream can record nothing.
-    young: AtomicU32,
+    /// `REQUESTED`, and the frees left in its youth. Many streams die young, and a dead stream can record nothing.
+    eager: AtomicU32,
     /// Frees left to record because another stream wanted this one's memory.
     wanted: AtomicU32,
-    /// The next call that names it should record.
-    requested: AtomicBool,
+
     /// Its events have shown that all it freed up to this tick has finished.
     done: AtomicU64,
     /// Events, oldest first, each with the tick up to which it covers frees.
@@ -59,13 +72,18 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(key: StreamKey, lane: Lane, pool: &'static Pool, context: Arc<Context>, youth: u32) -> Self {
-        let (young, wanted, requested, done) = (youth.into(), 0.into(), false.into(), 0.into());
-        Self { key, lane, pool, context, young, wanted, requested, done, timeline: Mutex::default() }
+        let (eager, wanted, done) = (youth.into(), 0.into(), 0.into());
+        Self { key, lane, pool, context, eager, wanted, done, timeline: Mutex::default() }
     }
 
+    /// Whether its next free should be recorded, however small the block.
     #[inline(always)]
+    pub fn is_eager(&self) -> bool {
+        self.eager.load(Relaxed) != 0
+    }
+
     pub fn is_young(&self) -> bool {
-        self.young.load(Relaxed) != 0
+        self.eager.load(Relaxed) & !REQUESTED != 0
     }
 
     #[inline(always)]
@@ -75,12 +93,12 @@ impl Stream {
 
     #[inline(always)]
     pub fn is_requested(&self) -> bool {
-        self.requested.load(Relaxed)
+        self.eager.load(Relaxed) & REQUESTED != 0
     }
 
     /// Asks for one event, in the next call that names the stream.
     pub fn request(&self) {
-        self.requested.store(true, Relaxed);
+        self.eager.fetch_or(REQUESTED, Relaxed);
     }
 
     pub fn want(&self) {
@@ -91,8 +109,10 @@ impl Stream {
 
     /// Counts a free, and says whether it should be recorded.
     pub fn count_free(&self) -> bool {
-        let count_down = |left: &AtomicU32| left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
-        count_down(&self.young) | count_down(&self.wanted) | self.is_requested()
+        let count_down = |left: &AtomicU32| {
+            left.fetch_update(Relaxed, Relaxed, |left| (left & !REQUESTED != 0).then(|| left - 1)).is_ok()
+        };
+        count_down(&self.eager) | count_down(&self.wanted) | self.is_requested()
     }
 
     /// All that it freed up to this tick is known to have finished.
@@ -110,7 +130,7 @@ impl Stream {
         if !is_usable || StreamKey::of(driver, handle).ok().flatten() != Some(self.key) {
             return false;
         }
-        self.requested.store(false, Relaxed);
+        self.eager.fetch_and(!REQUESTED, Relaxed);
         let mut timeline = self.timeline.lock();
         if timeline.len() >= FEW_EVENTS {
             self.collect(&mut timeline);

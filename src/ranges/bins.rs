@@ -1,54 +1,55 @@
 //! Lists of free ranges by size, 32 to each doubling, with bitmaps that find the next list in constant time.
 
-use super::node::{NodeId, Nodes};
+use std::num::NonZeroU64;
+
+use super::node::{Node, NodeId};
 use crate::base::{ALIGNMENT, Bytes};
 
-const ROWS: usize = 32;
-const COLUMNS: usize = 32;
+const PER_DOUBLING: usize = 32;
+const BINS: usize = 32 * PER_DOUBLING;
 
 pub struct Bins {
-    /// Bit `r` is set when `columns[r]` is not zero.
-    rows: u64,
-    /// Bit `c` of row `r` is set when list `r * COLUMNS + c` is not empty.
-    columns: [u32; ROWS],
-    heads: [NodeId; ROWS * COLUMNS],
+    /// A bit for each word that is not zero.
+    summary: u64,
+    /// A bit for each list that is not empty.
+    words: [u64; BINS / 64],
+    heads: [NodeId; BINS],
 }
 
 /// Rounds down: a range in a later bin is larger than every size of this one.
 #[inline(always)]
 pub fn bin_of(size: Bytes) -> usize {
     let steps = size / ALIGNMENT;
-    let shift = (steps | COLUMNS as u64).ilog2() - COLUMNS.ilog2();
-    shift as usize * COLUMNS + (steps >> shift) as usize
+    let shift = (steps | PER_DOUBLING as u64).ilog2() - PER_DOUBLING.ilog2();
+    shift as usize * PER_DOUBLING + (steps >> shift) as usize
 }
 
 impl Default for Bins {
     fn default() -> Self {
-        Self { rows: 0, columns: [0; ROWS], heads: [NodeId::NONE; ROWS * COLUMNS] }
+        Self { summary: 0, words: [0; BINS / 64], heads: [NodeId::NONE; BINS] }
     }
 }
 
 impl Bins {
     pub fn is_empty(&self) -> bool {
-        self.rows == 0
+        self.summary == 0
     }
 
     #[inline(always)]
     pub fn head(&self, bin: usize) -> NodeId {
-        self.heads[bin % (ROWS * COLUMNS)]
+        self.heads[bin % BINS]
     }
 
     /// The first bin from `bin` on that holds a range.
     #[inline(always)]
     pub fn occupied_from(&self, bin: usize) -> Option<usize> {
-        let row = bin / COLUMNS % ROWS;
-        let rest = self.columns[row] >> (bin % COLUMNS);
+        let word = bin % BINS / 64;
+        let rest = self.words[word] >> (bin % 64);
         if rest != 0 {
             return Some(bin + rest.trailing_zeros() as usize);
         }
-        let later = self.rows & (!1 << row);
-        let row = later.trailing_zeros() as usize % ROWS;
-        (later != 0).then(|| row * COLUMNS + self.columns[row].trailing_zeros() as usize)
+        let word = NonZeroU64::new(self.summary & (!1 << word))?.trailing_zeros() as usize % self.words.len();
+        Some(word * 64 + NonZeroU64::new(self.words[word])?.trailing_zeros() as usize)
     }
 
     /// The bins that hold ranges, largest first.
@@ -57,41 +58,45 @@ impl Bins {
             let without_top = |&word: &u64| Some(word & !(1 << word.checked_ilog2()?));
             std::iter::successors(Some(word), without_top).map_while(u64::checked_ilog2).map(|bit| bit as usize)
         }
-        bits(self.rows).flat_map(|row| bits(self.columns[row].into()).map(move |column| row * COLUMNS + column))
+        bits(self.summary).flat_map(|word| bits(self.words[word]).map(move |bit| word * 64 + bit))
     }
 
     #[inline(always)]
-    pub fn link(&mut self, nodes: &mut Nodes, id: NodeId) {
-        let node = &mut nodes[id];
-        let bin = bin_of(node.size) % (ROWS * COLUMNS);
+    pub fn link(&mut self, nodes: &mut [Node], id: NodeId, bin: usize) {
+        let bin = bin % BINS;
         let head = std::mem::replace(&mut self.heads[bin], id);
+        let node = &mut nodes[id];
         (node.bin, node.previous, node.next) = (bin as u16, NodeId::NONE, head);
         nodes[head].previous = id;
-        self.columns[bin / COLUMNS] |= 1 << (bin % COLUMNS);
-        self.rows |= 1 << (bin / COLUMNS);
+        self.words[bin / 64] |= 1 << (bin % 64);
+        self.summary |= 1 << (bin / 64);
     }
 
     #[inline(always)]
-    pub fn unlink(&mut self, nodes: &mut Nodes, id: NodeId) {
+    pub fn unlink(&mut self, nodes: &mut [Node], id: NodeId) {
         let node = &nodes[id];
-        let (bin, previous, next) = (usize::from(node.bin) % (ROWS * COLUMNS), node.previous, node.next);
+        let (bin, previous, next) = (usize::from(node.bin) % BINS, node.previous, node.next);
         nodes[next].previous = previous;
         if previous != NodeId::NONE {
             nodes[previous].next = next;
             return;
         }
         self.heads[bin] = next;
-        let columns = &mut self.columns[bin / COLUMNS];
-        *columns &= !(u32::from(next == NodeId::NONE) << (bin % COLUMNS));
-        self.rows &= !(u64::from(*columns == 0) << (bin / COLUMNS));
+        if next == NodeId::NONE {
+            self.words[bin / 64] &= !(1 << (bin % 64));
+            if self.words[bin / 64] == 0 {
+                self.summary &= !(1 << (bin / 64));
+            }
+        }
     }
 
     /// Moves a range whose size has changed to its new list, if that is another.
     #[inline(always)]
-    pub fn relink(&mut self, nodes: &mut Nodes, id: NodeId) {
-        if bin_of(nodes[id].size) != usize::from(nodes[id].bin) {
+    pub fn relink(&mut self, nodes: &mut [Node], id: NodeId) {
+        let bin = bin_of(nodes[id].size);
+        if bin != usize::from(nodes[id].bin) {
             self.unlink(nodes, id);
-            self.link(nodes, id);
+            self.link(nodes, id, bin);
         }
     }
 }

@@ -18,11 +18,19 @@ pub use node::{Lane, Node, NodeId, Tick};
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Effort {
     /// A few ranges: for every call.
-    Quick = 4,
+    Quick,
     /// Worth it to spare a driver call.
-    Careful = 64,
+    Careful,
     /// Before a request fails: every range, even in a segment too large for it.
-    Exhaustive = isize::MAX,
+    Exhaustive,
+}
+
+impl Effort {
+    /// How many candidates are looked at.
+    #[inline(always)]
+    pub fn reach(self) -> usize {
+        [4, 64, usize::MAX][self as usize]
+    }
 }
 
 /// Spans of addresses, cut into ranges that are either taken or free in some lane.
@@ -37,26 +45,29 @@ impl std::ops::Index<NodeId> for Ranges {
 
     #[inline(always)]
     fn index(&self, id: NodeId) -> &Node {
-        &self.nodes[id]
+        &self.nodes.all()[id]
     }
 }
 
 impl Ranges {
     /// Adds a span as one taken range. It never merges with another span.
     pub fn add_span(&mut self, start: Address, size: Bytes, least: Bytes) -> NodeId {
-        self.nodes.add(Node::taken(start, size, least))
+        let id = self.nodes.add();
+        self.nodes.split().0[id] = Node::taken(start, size, least);
+        id
     }
 
     /// Forgets a taken range that is a whole span.
     pub fn remove_span(&mut self, id: NodeId) {
         debug_assert!(self.is_whole_span(id) && self[id].lane == Lane::TAKEN);
-        self.nodes.remove(id);
+        let (nodes, mut unused) = self.nodes.split();
+        unused.push(nodes, id);
     }
 
     /// Lets requests of any size use a taken range, once it is freed.
     pub fn admit_any_size(&mut self, id: NodeId) {
         let Node { before, after, .. } = self[id];
-        [before, id, after].into_iter().for_each(|id| self.nodes[id].least = 0);
+        [before, id, after].into_iter().for_each(|id| self.nodes.split().0[id].least = 0);
     }
 
     pub fn is_whole_span(&self, id: NodeId) -> bool {
@@ -75,7 +86,7 @@ impl Ranges {
         loop {
             bin = bins.occupied_from(bin)?;
             let (mut id, mut best, mut best_size) = (bins.head(bin), None, Bytes::MAX);
-            for _ in 0..effort as usize {
+            for _ in 0..effort.reach() {
                 let node = &self[id];
                 if (size..best_size).contains(&node.size) && (node.least <= size || effort == Effort::Exhaustive) {
                     (best, best_size) = (Some(id), node.size);
@@ -109,20 +120,25 @@ impl Ranges {
     /// Takes the first `size` bytes of a free range. The rest keeps its record, lane and tick.
     #[inline(always)]
     pub fn take_front(&mut self, id: NodeId, size: Bytes) -> NodeId {
-        let nodes = &mut self.nodes;
-        let free = nodes[id];
-        debug_assert!(free.lane != Lane::TAKEN && (1..=free.size).contains(&size));
-        let bins = &mut self.lanes[free.lane.0 as usize];
-        if free.size == size {
+        let (lane, free_size) = (self[id].lane, self[id].size);
+        debug_assert!(lane != Lane::TAKEN && (1..=free_size).contains(&size));
+        let bins = &mut self.lanes[lane.0 as usize];
+        if free_size == size {
+            let (nodes, _) = self.nodes.split();
             bins.unlink(nodes, id);
             nodes[id].lane = Lane::TAKEN;
             return id;
         }
-        let taken = nodes.add(Node { size, lane: Lane::TAKEN, after: id, ..free });
-        nodes[free.before].after = taken;
+        let taken = self.nodes.add();
+        let (nodes, _) = self.nodes.split();
         let rest = &mut nodes[id];
-        (rest.start, rest.size, rest.before) = (free.start + size, free.size - size, taken);
+        let (start, before, tick, least) = (rest.start, rest.before, rest.tick, rest.least);
+        (rest.start, rest.size, rest.before) = (start + size, free_size - size, taken);
         bins.relink(nodes, id);
+        let node = &mut nodes[taken];
+        (node.start, node.size, node.tick, node.least) = (start, size, tick, least);
+        (node.lane, node.before, node.after) = (Lane::TAKEN, before, id);
+        nodes[before].after = taken;
         taken
     }
 
@@ -141,31 +157,33 @@ impl Ranges {
     #[inline(always)]
     pub fn put(&mut self, id: NodeId, lane: Lane, tick: Tick) -> NodeId {
         debug_assert!(self[id].lane == Lane::TAKEN);
-        let Node { before, after, .. } = self[id];
-        let (merge_before, merge_after) = (self[before].lane == lane, self[after].lane == lane);
-        if !merge_before && !merge_after {
+        let Node { start, size, before, after, .. } = self[id];
+        let (merges_before, merges_after) = (self[before].lane == lane, self[after].lane == lane);
+        if !merges_before && !merges_after {
             self.put_apart(id, lane, tick);
             return id;
         }
-        let (nodes, bins) = (&mut self.nodes, &mut self.lanes[lane.0 as usize]);
-        let (kept, last) = (if merge_after { after } else { before }, if merge_after { after } else { id });
-        let first = if merge_before { before } else { id };
-        let (start, outer_before) = (nodes[first].start, nodes[first].before);
-        let (end, outer_after) = (nodes[last].end(), nodes[last].after);
-        let mut tick = tick.max(nodes[kept].tick);
-        if merge_before && merge_after {
-            tick = tick.max(nodes[before].tick);
-            bins.unlink(nodes, before);
-            nodes.remove(before);
+        let ((nodes, mut unused), bins) = (self.nodes.split(), &mut self.lanes[lane.0 as usize]);
+        unused.push(nodes, id);
+        if !merges_after {
+            let kept = &mut nodes[before];
+            (kept.size, kept.tick, kept.after) = (kept.size + size, kept.tick.max(tick), after);
+            nodes[after].before = before;
+            bins.relink(nodes, before);
+            return before;
         }
-        nodes.remove(id);
-        let node = &mut nodes[kept];
-        (node.start, node.size, node.tick, node.before, node.after) =
-            (start, end - start, tick, outer_before, outer_after);
-        nodes[outer_before].after = kept;
-        nodes[outer_after].before = kept;
-        bins.relink(nodes, kept);
-        kept
+        let (mut start, mut size, mut tick, mut before) = (start, size, tick, before);
+        if merges_before {
+            bins.unlink(nodes, before);
+            unused.push(nodes, before);
+            let gone = &nodes[before];
+            (start, size, tick, before) = (gone.start, gone.size + size, gone.tick.max(tick), gone.before);
+        }
+        let kept = &mut nodes[after];
+        (kept.start, kept.size, kept.tick, kept.before) = (start, kept.size + size, kept.tick.max(tick), before);
+        nodes[before].after = after;
+        bins.relink(nodes, after);
+        after
     }
 
     /// Frees without merging, so that older neighbours keep their earlier ticks.
@@ -174,9 +192,9 @@ impl Ranges {
         if self.lanes.len() <= lane.0 as usize {
             self.open_lanes(lane);
         }
-        let node = &mut self.nodes[id];
-        (node.lane, node.tick) = (lane, tick);
-        self.lanes[lane.0 as usize].link(&mut self.nodes, id);
+        let (nodes, _) = self.nodes.split();
+        (nodes[id].lane, nodes[id].tick) = (lane, tick);
+        self.lanes[lane.0 as usize].link(nodes, id, bin_of(nodes[id].size));
     }
 
     #[cold]

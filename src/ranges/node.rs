@@ -57,6 +57,8 @@ pub struct Node {
 }
 
 impl Node {
+    const UNUSED: Node = Node { lane: Lane::UNUSED, ..Node::taken(0, 0, 0) };
+
     pub(super) const fn taken(start: Address, size: Bytes, least: Bytes) -> Self {
         let none = NodeId::NONE;
         Self {
@@ -80,57 +82,67 @@ impl Node {
 
 pub struct Nodes {
     records: Vec<Node>,
-    /// Unused records, chained through `next`.
+    /// Unused records, chained through `next`. There is always one, so that taking it never moves the others.
     unused: NodeId,
 }
 
 impl Default for Nodes {
     fn default() -> Self {
-        Self { records: vec![Node { lane: Lane::UNUSED, ..Node::taken(0, 0, 0) }], unused: NodeId::NONE }
+        Self { records: vec![Node::UNUSED; 2], unused: NodeId(1) }
     }
 }
 
 impl Nodes {
+    /// A record for the caller to fill in.
     #[inline(always)]
-    pub fn add(&mut self, node: Node) -> NodeId {
+    pub fn add(&mut self) -> NodeId {
+        let id = self.unused;
+        self.unused = self.all()[id].next;
         if self.unused == NodeId::NONE {
             self.extend();
         }
-        let id = self.unused;
-        self.unused = std::mem::replace(&mut self[id], node).next;
         id
     }
 
     #[cold]
     fn extend(&mut self) {
         self.unused = NodeId(self.records.len().try_into().expect("fewer than 2^32 ranges"));
-        self.records.push(Node::taken(0, 0, 0));
+        self.records.push(Node::UNUSED);
+    }
+
+    /// The records as a plain slice, which the compiler keeps in registers, and the way to give one up.
+    #[inline(always)]
+    pub fn split(&mut self) -> (&mut [Node], Unused<'_>) {
+        (&mut self.records, Unused(&mut self.unused))
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, id: NodeId) {
-        let next = std::mem::replace(&mut self.unused, id);
-        let node = &mut self[id];
-        (node.lane, node.next) = (Lane::UNUSED, next);
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Node> {
-        self.records.iter()
+    pub fn all(&self) -> &[Node] {
+        &self.records
     }
 }
 
-impl Index<NodeId> for Nodes {
+pub struct Unused<'a>(&'a mut NodeId);
+
+impl Unused<'_> {
+    #[inline(always)]
+    pub fn push(&mut self, nodes: &mut [Node], id: NodeId) {
+        (nodes[id].lane, nodes[id].next) = (Lane::UNUSED, std::mem::replace(self.0, id));
+    }
+}
+
+impl Index<NodeId> for [Node] {
     type Output = Node;
 
     #[inline(always)]
     fn index(&self, id: NodeId) -> &Node {
-        &self.records[id.0 as usize]
+        &self[id.0 as usize]
     }
 }
 
-impl IndexMut<NodeId> for Nodes {
+impl IndexMut<NodeId> for [Node] {
     #[inline(always)]
     fn index_mut(&mut self, id: NodeId) -> &mut Node {
-        &mut self.records[id.0 as usize]
+        &mut self[id.0 as usize]
     }
 }

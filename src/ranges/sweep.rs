@@ -41,7 +41,7 @@ impl Ranges {
         if lane == Lane::CLEAN {
             return;
         }
-        let largest = |lane| self.free_in(lane).take(effort as usize);
+        let largest = |lane| self.free_in(lane).take(effort.reach());
         let seeds: Vec<_> = largest(lane).chain(largest(Lane::CLEAN)).filter(|&id| self.can_fuse(id, lane)).collect();
         seeds.into_iter().for_each(|id| self.fuse_run(id, lane));
     }
@@ -68,7 +68,7 @@ impl Ranges {
 
     /// Each stretch of idle memory, whatever its lanes.
     pub fn idle_runs(&self) -> impl Iterator<Item = (Address, Bytes)> {
-        self.nodes.iter().filter(|node| node.lane.is_idle() && !self[node.before].lane.is_idle()).map(|first| {
+        self.nodes.all().iter().filter(|node| node.lane.is_idle() && !self[node.before].lane.is_idle()).map(|first| {
             let run =
                 std::iter::successors(Some(first), |node| Some(&self[node.after]).filter(|next| next.lane.is_idle()));
             (first.start, run.map(|node| node.size).sum())
@@ -76,6 +76,6 @@ impl Ranges {
     }
 
     pub fn taken(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|node| node.lane == Lane::TAKEN)
+        self.nodes.all().iter().filter(|node| node.lane == Lane::TAKEN)
     }
 }
