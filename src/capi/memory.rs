@@ -170,15 +170,8 @@ pub unsafe extern "C" fn pool_reserve(request: *const pool_request_t) -> pool_st
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_record_stream(ptr: *mut c_void, stream: *mut CUstream_st) -> pool_status {
     // SAFETY: the header's rules.
-    guard(
-        || {
-            if ptr.is_null() {
-                Ok(())
-            } else {
-                pool::record_stream(ptr as Address, unsafe { boundary::stream(stream) })
-            }
-        },
-    )
+    let stream = unsafe { boundary::stream(stream) };
+    guard(|| if ptr.is_null() { Ok(()) } else { pool::record_stream(ptr as Address, stream) })
 }
 
 /// Orders `to` behind all that `from` has queued, so that the block can be used and freed on `to`.

@@ -113,7 +113,9 @@ impl Pool {
             (0..range.size).step_by(page_size as usize).map(|at| page_size.min(range.size - at)).collect();
         let made = self.budget(Kind::Device).spend(range.size, || self.map_new(mapping, range.start, &sizes));
         let mut state = self.lock_to_count();
-        let pages = made.inspect_err(|_| drop(state.heap(id).ranges.put(site, Lane::HOLE, 0)))?;
+        let pages = made.inspect_err(|_| {
+            state.heap(id).ranges.put(site, Lane::HOLE, 0);
+        })?;
         state.ledger(Kind::Device).grew(range.size, sizes.len() as u64);
         let heap = state.heap(id);
         heap.extents.extend(pages.iter().map(|page| (page.home, Extent { size: page.size, page: Some(page.handle) })));

@@ -169,7 +169,7 @@ impl Pool {
         let (ready, unready): (Vec<_>, Vec<_>) =
             waiting.into_iter().partition(|parked| parked.tickets.iter().all(&mut is_done));
         let mut state = self.lock();
-        let newer = std::mem::replace(&mut state.parking.waiting, Vec::new());
+        let newer = std::mem::take(&mut state.parking.waiting);
         unready.into_iter().chain(newer).for_each(|parked| state.parking.add(parked));
         drop(state);
         ready.into_iter().for_each(|parked| parked.block.dispose(None));

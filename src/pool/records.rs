@@ -60,7 +60,9 @@ pub(super) fn insert(address: Address, record: Record) {
     record.count(1);
     let listing = record.block.listing();
     let mut records = lock();
-    listing.map(Listing::publish_recorded);
+    if let Some(listing) = listing {
+        listing.publish_recorded();
+    }
     records.insert(address, record);
 }
 
