@@ -78,6 +78,44 @@ CASE(preload_keeps_count_of_captures_that_go_wrong, "sim") {
   CHECK(!pool_expects_a_capture());
 }
 
+CASE(preload_tells_the_per_thread_streams_of_two_contexts_apart, "sim") {
+  setenv("CUDAPOOL_SIM_DEVICES", "2", 1);
+  const cu::Context contexts[] = {cu::open(0), cu::open(1)};
+  for (const cu::Context context : contexts) {
+    OK(cu::CtxSetCurrent(context));
+    OK(cu::call("cuStreamBeginCapture_v2_ptsz", nullptr, cu::capture_relaxed));
+  }
+  for (const cu::Context context : contexts) {
+    cu::Graph graph;
+    OK(cu::CtxSetCurrent(context));
+    CHECK(pool_expects_a_capture());
+    OK(cu::call("cuStreamEndCapture_ptsz", nullptr, &graph));
+  }
+  CHECK(!pool_expects_a_capture());
+}
+
+CASE(preload_forgets_a_capture_that_went_with_its_context, "sim") {
+  cu::open();
+  const cu::Stream survivor = new_stream();
+  OK(cu::StreamBeginCapture(survivor, cu::capture_relaxed));
+  cu::Context created;
+  OK(cu::CtxCreate(&created, 0, 0));
+  OK(cu::StreamBeginCapture(new_stream(), cu::capture_relaxed));
+  OK(cu::call("cuCtxDestroy_v2", created));
+  CHECK(pool_expects_a_capture());
+  cu::Graph graph;
+  OK(cu::StreamEndCapture(survivor, &graph));
+  CHECK(!pool_expects_a_capture());
+
+  cu::open();
+  OK(cu::StreamBeginCapture(survivor, cu::capture_relaxed));
+  OK(cu::call("cuDevicePrimaryCtxRelease_v2", 0));
+  CHECK(pool_expects_a_capture());
+  OK(cu::DevicePrimaryCtxReset(0));
+  cu::open();
+  CHECK(!pool_expects_a_capture());
+}
+
 CASE(preload_pools_what_a_capture_allows, "sim gpu") {
   const cu::Context context = cu::open();
   const cu::Stream stream = new_stream();

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use crate::cuda::{CAPTURE_MODE_GLOBAL, CAPTURE_MODE_RELAXED, SUCCESS, Status, Stream};
+use crate::cuda::{CAPTURE_MODE_GLOBAL, CAPTURE_MODE_RELAXED, Ptr, SUCCESS, Status, Stream};
 use crate::driver;
 use crate::pool::Pool;
 
@@ -13,14 +13,26 @@ struct Capture {
     pool: &'static Pool,
     stream: Stream,
     thread: libc::pthread_t,
-    context_id: Option<u64>,
+    context: Option<Context>,
     mode: c_int,
 }
 
-impl Capture {
-    /// Whether this is the capture that the calling thread names by `stream`.
-    fn is_on(&self, stream: Stream) -> bool {
-        self.stream == stream && (stream != Stream::PER_THREAD || self.thread == this_thread())
+/// One life of a context. A reset keeps the handle and changes the id.
+#[derive(Clone, Copy, PartialEq)]
+struct Context {
+    handle: usize,
+    id: u64,
+}
+
+impl Context {
+    /// # Safety
+    /// `stream` is live.
+    unsafe fn of(stream: Stream) -> Option<Self> {
+        // SAFETY: passed on from the caller, and a live stream's context is live.
+        unsafe {
+            let handle = driver::context_of(stream)?;
+            Some(Self { handle: handle as usize, id: driver::context_id(handle)? })
+        }
     }
 }
 
@@ -41,11 +53,35 @@ fn with_open<T>(action: impl FnOnce(&mut Vec<Capture>) -> T) -> T {
     result
 }
 
+fn take_first(wanted: impl Fn(&Capture) -> bool) -> Option<Capture> {
+    with_open(|open| open.iter().position(wanted).map(|index| open.swap_remove(index)))
+}
+
+/// The capture that the calling thread names by `stream`.
 fn take(stream: Stream) -> Option<Capture> {
     if OPEN_COUNT.load(Relaxed) == 0 {
         return None;
     }
-    with_open(|open| open.iter().position(|capture| capture.is_on(stream)).map(|index| open.swap_remove(index)))
+    // The per-thread handle means another stream for each thread, and in each context.
+    let own = (stream == Stream::PER_THREAD).then(|| (this_thread(), driver::current_context_id()));
+    take_first(|capture| {
+        capture.stream == stream && own.is_none_or(|own| own == (capture.thread, capture.context.map(|it| it.id)))
+    })
+}
+
+/// Ends the captures that went down with a context. `destroyed` is a handle that the driver may no longer be asked about.
+pub fn forget_dead(destroyed: Option<Ptr>) {
+    if OPEN_COUNT.load(Relaxed) == 0 {
+        return;
+    }
+    let contexts: Vec<_> = with_open(|open| open.iter().filter_map(|capture| capture.context).collect());
+    for context in contexts {
+        let handle = context.handle as Ptr;
+        // SAFETY: the captures of a destroyed context are forgotten here, so any other is live or primary.
+        if Some(handle) == destroyed || unsafe { driver::context_id(handle) } != Some(context.id) {
+            drop(take_first(|capture| capture.context == Some(context)));
+        }
+    }
 }
 
 fn this_thread() -> libc::pthread_t {
@@ -54,12 +90,16 @@ fn this_thread() -> libc::pthread_t {
 }
 
 /// The pool hears first, so that a wait already in flight ends before the capture starts.
-pub fn begin(driver: impl Fn() -> Status, stream: Stream, mode: c_int) -> Status {
+///
+/// # Safety
+/// `stream` is the stream that `driver` passes on.
+pub unsafe fn begin(driver: impl Fn() -> Status, stream: Stream, mode: c_int) -> Status {
     let Some(pool) = Pool::get().filter(|pool| (pool.capture_begin)() == SUCCESS) else { return driver() };
-    let capture = Capture { pool, stream, thread: this_thread(), context_id: driver::current_context_id(), mode };
+    // SAFETY: the program is about to give this stream to the driver.
+    let capture = Capture { pool, stream, thread: this_thread(), context: unsafe { Context::of(stream) }, mode };
     let status = driver();
     if status == SUCCESS {
-        // An earlier capture under this handle went down with its context or thread.
+        // An earlier capture under this handle went down with its thread.
         drop(take(stream));
         with_open(|open| open.push(capture));
     }
@@ -109,6 +149,6 @@ fn conflicts_with_open(context_id: u64) -> bool {
             capture.mode == CAPTURE_MODE_GLOBAL && thread_mode == CAPTURE_MODE_GLOBAL
         }
     };
-    // Only this context counts, or a capture left open at a reset would switch pooling off for good.
-    with_open(|open| open.iter().any(|capture| capture.context_id == Some(context_id) && conflicts(capture)))
+    let is_here = |capture: &Capture| capture.context.is_some_and(|context| context.id == context_id);
+    with_open(|open| open.iter().any(|capture| is_here(capture) && conflicts(capture)))
 }

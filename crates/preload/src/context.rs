@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use crate::cuda::{Ptr, SUCCESS, Status};
 use crate::pool::Pool;
-use crate::{driver, pressure};
+use crate::{capture, driver, pressure};
 
 /// A context that never allocates can still use pinned and managed blocks, so their frees must wait for it.
 ///
@@ -23,8 +23,10 @@ pub unsafe fn create(driver: impl Fn() -> Status, out: *mut Ptr) -> Status {
 }
 
 /// Any call that may destroy a context, and its memory with it. One that fails may have got that far.
-pub fn end(driver: impl Fn() -> Status) -> Status {
+/// `destroys` is the handle that does not outlive it.
+pub fn end(driver: impl Fn() -> Status, destroys: Option<Ptr>) -> Status {
     let status = driver();
+    capture::forget_dead(destroys.filter(|_| status == SUCCESS));
     if let Some(pool) = Pool::get() {
         // The check fails only where the driver has shut down, and then no memory is left to forget.
         (pool.context_check)();

@@ -56,10 +56,29 @@ pub(crate) use call;
 /// The id of the calling thread's context, unless it has none or that one was destroyed.
 #[inline]
 pub fn current_context_id() -> Option<u64> {
+    // SAFETY: null names the current context.
+    unsafe { context_id(null_mut()) }
+}
+
+/// `None` after a reset.
+///
+/// # Safety
+/// `context` is null, live or primary.
+#[inline]
+pub unsafe fn context_id(context: Ptr) -> Option<u64> {
     static GET_ID: Symbol = Symbol::new("cuCtxGetId\0");
     let mut id = 0;
-    // SAFETY: the signature is cuda.h's, and the output is a local.
-    (unsafe { call!(GET_ID, null_mut() => Ptr, &mut id => *mut u64) } == SUCCESS).then_some(id)
+    // SAFETY: the signature is cuda.h's, and the caller vouches for the context.
+    (unsafe { call!(GET_ID, context => Ptr, &mut id => *mut u64) } == SUCCESS).then_some(id)
+}
+
+/// # Safety
+/// `stream` is live.
+pub unsafe fn context_of(stream: Stream) -> Option<Ptr> {
+    static GET_CONTEXT: Symbol = Symbol::new("cuStreamGetCtx\0");
+    let mut context = null_mut();
+    // SAFETY: the signature is cuda.h's, and the caller vouches for the stream.
+    (unsafe { call!(GET_CONTEXT, stream => Stream, &mut context => *mut Ptr) } == SUCCESS).then_some(context)
 }
 
 pub fn current_device() -> Option<Device> {

@@ -73,9 +73,9 @@ hooks! {
     [cuCtxCreate_v3](out: *mut Ptr, affinities: Ptr, count: c_int, flags: c_uint, device: Device)
         => context::create(out);
     [cuCtxCreate_v4](out: *mut Ptr, parameters: Ptr, flags: c_uint, device: Device) => context::create(out);
-    [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach, cuGreenCtxDestroy](handle: Ptr) => context::end();
-    [cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2](device: Device) => context::end();
-    [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Device) => context::end();
+    [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach, cuGreenCtxDestroy](handle: Ptr) => context::end(Some(handle));
+    [cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2](device: Device) => context::end(None);
+    [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Device) => context::end(None);
     [cuCtxEnablePeerAccess](owner: Ptr, flags: c_uint) => context::enable_peer_access(owner);
 
     [cuStreamBeginCapture](stream: Stream) => capture::begin(stream, CAPTURE_MODE_GLOBAL);
