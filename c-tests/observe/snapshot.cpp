@@ -62,6 +62,33 @@ CASE(snapshot_shows_every_block, "sim gpu backings") {
   synchronize();
 }
 
+CASE(snapshot_counts_a_stitched_block_once, "sim gpu native") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 300 * MiB);
+  const cu::Stream stream = new_stream();
+  void *quarters[4];
+  for (void *&block : quarters) block = take_on(stream, 64 * MiB);
+  give_on(stream, quarters[0]);
+  give_on(stream, quarters[2]);
+  void *stitched = take_on(stream, 101 * MiB);
+  CHECK_GE(device_stats().page_moves, 1);
+  const auto check = [&](const char *expected) {
+    const std::string json = snapshot();
+    CHECK_CONTAINS(block_at(json, stitched).c_str(), expected);
+    CHECK(json.find("changing") == std::string::npos);
+    CHECK_EQ(sum_of_sizes(json, "pages"), device_stats().held_bytes);
+    CHECK_EQ(sum_of_sizes(json, "blocks"), device_stats().held_bytes);
+  };
+  check(R"("state":"live")");
+  const cu::Stream other = new_stream();
+  Gate gate(other);
+  OK(pool_record_stream(stitched, other));
+  give_on(stream, stitched);
+  check(R"("state":"parked")");
+  gate.open();
+  synchronize();
+}
+
 CASE(snapshot_needs_no_driver, "host") {
   CHECK_CONTAINS(snapshot().c_str(), R"("budgets":[],"names":[])");
   INVALID(pool_snapshot(nullptr));

@@ -1,12 +1,13 @@
 //! Everything that the pool holds, as JSON. docs/debugging.md describes the keys.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::budget::{Account, Budget, Limit, budgets};
 use super::heap::HeapId;
 use super::index::{self, Home};
 use super::park::Ticket;
 use super::state::State;
+use super::stitches::Use;
 use super::stream::{NamedBy, Stream, StreamKey};
 use super::{Pool, records, registry};
 use crate::base::{Address, Bytes, Kind, Result};
@@ -91,7 +92,16 @@ fn copy_memory(pool: &Pool, state: &State) -> Vec<Piece> {
                 add(range.start, range.size, Some(Status::Cached(awaited)));
             }
         }
-        for range in heap.ranges.taken().filter(|range| heap.extent_around(range.start).is_some()) {
+        // A stitched block is listed at its own address, in place of the ranges that it stands for.
+        let mut stitched = HashSet::new();
+        for stitch in state.stitches.0.iter().filter(|_| id == HeapId::LARGE_PAGES) {
+            if let Use::Live(nodes) = &stitch.state {
+                stitched.extend(nodes.iter().map(|&node| heap.ranges[node].start));
+                add(stitch.start, nodes.iter().map(|&node| heap.ranges[node].size).sum(), Some(Status::Changing));
+            }
+        }
+        let is_block = |start| heap.extent_around(start).is_some() && !stitched.contains(&start);
+        for range in heap.ranges.taken().filter(|range| is_block(range.start)) {
             let is_live = index::find(range.start).is_some_and(|(it, _)| it.entry.home() == Home::new(pool.id, id));
             let live = Status::Live { address: range.start, size: range.size, tag: Tag::default(), references: 1 };
             add(range.start, range.size, Some(if is_live { live } else { Status::Changing }));
