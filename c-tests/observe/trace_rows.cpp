@@ -58,6 +58,24 @@ CASE(trace_has_a_row_for_each_event, "sim gpu") {
   CHECK_TEXT(continued[6][Size], "2");
 }
 
+CASE(trace_has_a_row_for_a_groups_refusal, "sim gpu") {
+  const Folder folder;
+  cu::open();
+  pool_group_t *group;
+  OK(pool_group_create(&group, KiB));
+  start();
+  void *refused;
+  const pool_request_t large = request(POOL_KIND_DEVICE, 2000, 0, "large");
+  OK(pool_scope_push("batch"));
+  REFUSED(pool_group_allocate(group, &refused, &large, nullptr), POOL_ERROR_OUT_OF_MEMORY);
+  CHECK_CONTAINS(pool_last_error(), R"(named "large" in scope "batch")");
+  OK(pool_scope_pop());
+  const auto rows = stop();
+  CHECK_EQ(rows.size(), 1);
+  CHECK_TEXT(join(rows[0], Action, Scope), "allocate failure,(nil),2000,0,0,device,large,batch");
+  OK(pool_group_destroy(group));
+}
+
 CASE(trace_loses_no_row_with_eight_threads, "sim gpu") {
   const Folder folder;
   const cu::Context context = cu::open();

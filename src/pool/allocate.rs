@@ -96,8 +96,13 @@ impl Request<'_> {
         self.device.filter(|_| self.kind != Kind::System && self.stream.is_none_or(StreamHandle::is_default))
     }
 
+    /// Its name and scope, for reporting a refusal. A bad name is left out.
+    pub(super) fn tag_of_refusal(&self) -> Tag {
+        Tag { name: labels::name(self.name).ok().flatten(), scope: local::scope() }
+    }
+
     /// Tells observers of a failure that came before a pool was found.
-    fn tell_unplaced(&self, tag: Tag) {
+    pub(super) fn tell_unplaced(&self, tag: Tag) {
         registry::start();
         if observe::is_watched() {
             let Request { size, stream, kind, .. } = *self;
@@ -147,8 +152,7 @@ pub fn allocate_array(shape: ArrayShape, request: &Request) -> Result<Address> {
 pub fn allocate_pitched(request: &Request, height: u64) -> Result<(Address, Bytes)> {
     let pitch = request.size.checked_next_multiple_of(ALIGNMENT);
     let (pitch, size) = pitch.and_then(|pitch| Some((pitch, pitch.checked_mul(height)?))).ok_or_else(|| {
-        let tag = Tag { name: labels::name(request.name).ok().flatten(), scope: local::scope() };
-        Request { size: Bytes::MAX, ..*request }.tell_unplaced(tag);
+        Request { size: Bytes::MAX, ..*request }.tell_unplaced(request.tag_of_refusal());
         Error::new(Code::OUT_OF_MEMORY, format!("{height} rows of {} bytes overflow a size", request.size))
     })?;
     Ok((allocate(&Request { size, ..*request })?, pitch))

@@ -105,9 +105,11 @@ impl Group {
     fn admit(&self, request: &Request) -> Result<Membership> {
         let mut roll = self.roll.lock();
         if request.size > self.limit - roll.promised {
-            let name = if request.name.is_empty() { String::new() } else { format!(" named {:?}", request.name) };
             let [size, held, limit] = [request.size, roll.promised, self.limit].map(Readable);
-            let message = format!("out of memory: {size}{name} would pass the group's limit of {limit}; it has {held}");
+            drop(roll);
+            let tag = request.tag_of_refusal();
+            request.tell_unplaced(tag);
+            let message = format!("out of memory: {size}{tag} would pass the group's limit of {limit}; it has {held}");
             return Err(Error::new(Code::OUT_OF_MEMORY, message));
         }
         roll.promised += request.size;
