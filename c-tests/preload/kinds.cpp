@@ -119,3 +119,18 @@ CASE(preload_takes_stream_zero_as_each_variant_means_it, "sim gpu") {
   CHECK_NE(freed_on, cu::per_thread_stream);
   CHECK_EQ(device_stats().frees, 2);
 }
+
+// A program that hands what cudaMalloc gave it to the pool must still run once cudaMalloc is the pool's.
+CASE(preload_lets_a_program_adopt_what_it_pooled, "sim gpu") {
+  cu::open();
+  void *block;
+  OK(cu::MemAlloc(&block, 1000));
+  INVALID(pool_adopt(block, MiB, POOL_KIND_DEVICE, nullptr, nullptr));
+  INVALID(pool_adopt(block, 1000, POOL_KIND_PINNED, nullptr, nullptr));
+  INVALID(pool_adopt(offset(block, 8), 8, POOL_KIND_DEVICE, nullptr, nullptr));
+  OK(pool_adopt(block, 1000, POOL_KIND_DEVICE, nullptr, nullptr));
+  CHECK_EQ(device_stats().allocations, 1);
+  OK(pool_free(block));
+  CHECK_EQ(device_stats().active_bytes, 0);
+  INVALID(pool_adopt(block, 1000, POOL_KIND_DEVICE, nullptr, nullptr));
+}

@@ -17,6 +17,14 @@ pub fn retain(address: Address) -> Result<()> {
     counted.ok_or_else(|| invalid("the block has too many references"))
 }
 
+/// Under the preload, what a program got from CUDA is a block already, and adopting it has nothing left to do.
+fn came_through_preload(address: Address, size: Bytes, kind: Kind) -> bool {
+    let is_it = |block: records::BlockInfo| block.address == address && block.size >= size && block.kind == kind;
+    // SAFETY: the name ends in NUL, and nothing is loaded.
+    let preload = || unsafe { libc::dlopen(c"libcudapool_preload.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    kind != Kind::System && records::query(address).is_ok_and(is_it) && !preload().is_null()
+}
+
 /// Makes memory from elsewhere a block of the pool. It is never cached: its last free orders it like any block, and
 /// then calls `deleter`, or else the usual free of its kind.
 ///
@@ -29,6 +37,7 @@ pub unsafe fn adopt(address: Address, size: Bytes, kind: Kind, deleter: Option<D
         _ if address == 0 || !(1..=MAX_SIZE).contains(&size) => {
             return Err(invalid(format!("cannot adopt {size} bytes at {address:#x}")));
         }
+        _ if deleter.is_none() && came_through_preload(address, size, kind) => return Ok(()),
         _ if records::kind_of(address).is_some() => return Err(invalid(format!("{address:#x} is already the pool's"))),
         Kind::Device => Source::Segments,
         Kind::Managed => Source::Managed(ATTACH_GLOBAL),
