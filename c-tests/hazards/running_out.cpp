@@ -73,6 +73,24 @@ CASE(other_threads_caches_are_drained_before_failing, "sim gpu backings preload"
   hoarder.join();
 }
 
+// A driver's free waits for the device, which can take any time.
+CASE(request_waits_for_memory_that_another_thread_is_returning, "sim preload") {
+  const cu::Context context = cu::open();
+  set_limit(POOL_LIMIT_HELD, 100 * MiB);
+  give(take(64 * MiB));
+  sim::stall("cuMemFree");
+  std::thread trimmer([] { OK(pool_trim(0, 0)); });
+  CHECK(eventually([] { return sim::stalled() == 1; }));
+  std::thread taker([=] {
+    OK(cu::CtxSetCurrent(context));
+    check_usable(take(64 * MiB), 64 * MiB);
+  });
+  sleep_ms(300);
+  sim::release();
+  trimmer.join();
+  taker.join();
+}
+
 CASE(pinning_wastes_under_one_percent, "sim gpu preload") {
   cu::open();
   give_pinned(take_pinned(GiB + 1));

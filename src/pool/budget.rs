@@ -145,21 +145,31 @@ pub(super) struct Budget {
     pub peers: AtomicU64,
     /// Growths and releases under way. While there are any, a refusal may not be the last word.
     in_transit: AtomicUsize,
+    /// Frees that are inside the driver, where they wait for the device for any length of time.
+    returning: AtomicUsize,
 }
 
-/// Marks a growth or release as under way.
-pub(super) struct Transit(&'static Budget);
+/// Counts something as under way.
+pub(super) struct Transit(&'static AtomicUsize);
+
+impl Transit {
+    fn begin(count: &'static AtomicUsize) -> Self {
+        count.fetch_add(1, AcqRel);
+        Self(count)
+    }
+}
 
 impl Drop for Transit {
     fn drop(&mut self) {
-        self.0.in_transit.fetch_sub(1, AcqRel);
+        self.0.fetch_sub(1, AcqRel);
     }
 }
 
 impl Budget {
     fn new(account: Account, total: Bytes) -> Self {
         let limits = Limit::ALL.map(|limit| account.option(limit).amount_of(total).into());
-        Self { account, total, held: 0.into(), peak: 0.into(), limits, peers: 0.into(), in_transit: 0.into() }
+        let (held, peak, peers, in_transit, returning) = Default::default();
+        Self { account, total, held, peak, limits, peers, in_transit, returning }
     }
 
     pub fn limit(&self, limit: Limit) -> u64 {
@@ -210,8 +220,15 @@ impl Budget {
     }
 
     pub fn transit(&'static self) -> Transit {
-        self.in_transit.fetch_add(1, AcqRel);
-        Transit(self)
+        Transit::begin(&self.in_transit)
+    }
+
+    pub fn returning(&'static self) -> Transit {
+        Transit::begin(&self.returning)
+    }
+
+    pub fn is_returning(&self) -> bool {
+        self.returning.load(Acquire) != 0
     }
 
     pub fn is_changing(&self) -> bool {

@@ -274,6 +274,7 @@ impl Block {
         if let Some(callback) = callbacks::ARRAY.get().filter(|_| self.kind() == Kind::Array) {
             callback(self.address);
         }
+        let _returning = self.pool.budget(self.kind()).returning();
         // SAFETY: the pool owns this allocation, and no caller holds any of it.
         unsafe { self.source.free(self.address, self.size) }
     }

@@ -21,6 +21,7 @@ use crate::source::Source;
 
 /// Other threads can take what a round has freed, or be freeing more. Past this many rounds they have won.
 const ROUNDS: u32 = 16;
+const PAUSE: Duration = Duration::from_micros(50);
 
 impl Pool {
     pub(super) fn rescue(&'static self, need: &Need, mut refusal: Error) -> Result<(Block, bool)> {
@@ -38,7 +39,8 @@ impl Pool {
                 }
             };
         }
-        for round in 0..ROUNDS {
+        let mut round = 0;
+        while round < ROUNDS {
             account.pools().for_each(Pool::drain_caches);
             self.gather(need);
             let other_pages =
@@ -63,7 +65,13 @@ impl Pool {
             if is_settled && !account.pools().any(Pool::has_pending) {
                 break;
             }
-            std::thread::sleep(Duration::from_micros(50) * round);
+            // Memory that another thread is giving back will come, however long the driver takes.
+            if budget.is_returning() {
+                std::thread::sleep(PAUSE * ROUNDS);
+            } else {
+                std::thread::sleep(PAUSE * round);
+                round += 1;
+            }
         }
         Err(refusal)
     }
