@@ -31,10 +31,10 @@ impl Form {
         let (value, expected) = match self {
             Form::Switch => (switch(&text), "1 or 0".into()),
             Form::Size => (unlimited.or_else(|| size(&text)), "a size such as 8G, 512MiB or 80%, or none".into()),
-            Form::Count => (unlimited.or_else(|| text.parse().ok()), "a whole number, or none".into()),
+            Form::Count => (unlimited.or_else(|| count(&text)), "a whole number, or none".into()),
             Form::Number(low, high) => {
                 let value = number(&text).filter(|value| (low..=high).contains(value));
-                (value.map(|value| (value * MILLION).round() as u64), format!("a number from {low} to {high}"))
+                (value.map(millionths), format!("a number from {low} to {high}"))
             }
             Form::Choice(words) => (
                 words.iter().position(|&word| word == text).map(|at| at as u64),
@@ -54,6 +54,16 @@ fn switch(text: &str) -> Option<u64> {
     }
 }
 
+/// A count that large would read as a share, and nothing reaches it.
+fn count(text: &str) -> Option<u64> {
+    text.parse().ok().map(|count| if count < SHARE { count } else { UNLIMITED })
+}
+
+/// Only zero gives zero, which can mean "never".
+fn millionths(value: f64) -> u64 {
+    ((value * MILLION).round() as u64).max(u64::from(value > 0.0))
+}
+
 fn number(text: &str) -> Option<f64> {
     match text.strip_suffix('%') {
         Some(percent) => percent.trim_end().parse().ok().map(|percent: f64| percent / 100.0),
@@ -65,7 +75,7 @@ fn number(text: &str) -> Option<f64> {
 fn size(text: &str) -> Option<u64> {
     if text.ends_with('%') {
         let share = number(text).filter(|share| (0.0..=1.0).contains(share))?;
-        return Some(SHARE | (share * MILLION).round() as u64);
+        return Some(SHARE | millionths(share));
     }
     let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let shift = match &text[digits.len()..] {
@@ -104,6 +114,14 @@ mod tests {
         }
         assert!(Form::Number(1.0, 16.0).parse("0.5").is_err());
         assert!(Form::Switch.parse("2").is_err());
+    }
+
+    #[test]
+    fn extreme_values_keep_their_meaning() {
+        assert_eq!(Form::Count.parse("9223372036854775807"), Ok(SHARE - 1));
+        assert_eq!(Form::Count.parse("9223372036854775808"), Ok(UNLIMITED));
+        assert_eq!(Form::Number(0.0, 1e6).parse("1e-7"), Ok(1));
+        assert_eq!(Form::Number(0.0, 1e6).parse("0"), Ok(0));
     }
 
     proptest! {
