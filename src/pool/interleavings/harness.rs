@@ -80,6 +80,11 @@ impl<T> Thread<T> {
     }
 }
 
+/// Holds tasks back until all have come.
+pub fn meet(barrier: &shuttle::sync::Barrier) {
+    task::aside(|| barrier.wait());
+}
+
 fn switch(turn: Turn) {
     task::aside(|| match turn {
         Turn::Offered => shuttle::thread::sleep(Default::default()),
@@ -95,9 +100,10 @@ fn check_that_the_pool_empties() {
     assert_eq!(simulator::<extern "C" fn() -> u64>(c"cudapool_sim_violations")(), 0);
 }
 
-/// Runs `scenario` under many schedules. It must free all that it takes.
-pub fn explore(scenario: fn()) {
+/// Runs `scenario` under many schedules, with this `BACKING`. It must free all that it takes.
+pub fn explore(backing: &str, scenario: fn()) {
     let _turn = TURN.lock();
+    pool::set_option("BACKING", backing).unwrap();
     simulator::<extern "C" fn()>(c"cudapool_sim_pause")();
     pool::add_context(None).unwrap();
     for stream in (0..3).map(stream) {
