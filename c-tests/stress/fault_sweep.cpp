@@ -15,17 +15,25 @@ namespace {
     if ((call) != POOL_SUCCESS) OK(call); \
   } while (0)
 
+uint64_t page_moves() {
+  pool_stats_t now;
+  PERSIST(pool_stats(0, &now));
+  return now.page_moves;
+}
+
 class Scenario {
  public:
   void run() {
     every_kind();
     two_streams();
     arrays();
-    page_move();
+    stitch();
     out_of_memory();
     graph();
     PERSIST(pool_clear());
   }
+
+  bool stitched = false;
 
  private:
   void *add(const pool_request_t &wanted, cu::Stream stream) {
@@ -77,10 +85,17 @@ class Scenario {
     PERSIST(pool_array_free(array));
   }
 
-  void page_move() {
+  // The second block takes over the first one's stitch, and the trim cuts that short while it is live.
+  void stitch() {
     void *hole = add_on(first, 48 * MiB), *kept = add_on(first, 16 * MiB);
     drop_on(first, hole);
+    const uint64_t moves = page_moves();
     drop_on(first, add_on(first, 64 * MiB));
+    stitched = page_moves() > moves;
+    void *again = add_on(first, 56 * MiB);
+    PERSIST(pool_trim(0, 0));
+    OK(sim::launch(first, uintptr_t(again), 56 * MiB, CUDAPOOL_SIM_WRITE));
+    drop(again);
     drop_on(first, kept);
   }
 
@@ -114,6 +129,8 @@ int run_with_fault(uint64_t nth, int code) {
   scenario.run();
   const bool struck = sim::clear_faults() > 0;
   printf("call %lu, %s, failed with %d\n", nth, sim::last_fault(), code);
+
+  CHECK(struck || scenario.stitched);
 
   scenario.run();
   check_pool_empties();

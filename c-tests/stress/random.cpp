@@ -1,6 +1,8 @@
 // Random use of the whole C interface, against a shadow model and the simulated driver's order checker:
 // `test_stress random [OPERATIONS [SEED]]`.
+#include <algorithm>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "lanes.hpp"
@@ -43,12 +45,23 @@ class Walk {
     while (done < operations) {
       choose_settings();
       run_batch(500 + dice.below(5000), 0);
+      if (dice.one_in(2)) scatter(dice.one_in(50) ? 300 : 8, dice.pick({1, 10, 1000}));
       audit();
       if (dice.one_in(4)) empty_pool();
     }
     empty_pool();
     OK(pool_group_destroy(group));
     printf("%lu operations, %lu refused for lack of memory\n", done, refused);
+  }
+
+  void run_stitches() {
+    for (size_t quiet : {1, 10, 100'000}) {
+      const uint64_t before = device_stats(0).page_moves + device_stats(1).page_moves;
+      scatter(quiet > 10 ? 400 : 100, quiet);
+      CHECK_GE(device_stats(0).page_moves + device_stats(1).page_moves, before + 100);
+      audit();
+      empty_pool();
+    }
   }
 
  private:
@@ -91,6 +104,50 @@ class Walk {
     std::swap(blocks[dice.below(blocks.size())], blocks.back());
     if (dice.one_in(5)) share(blocks.back());
     else free_last(dice.one_in(10 * calm));
+  }
+
+  // Leaves gaps that are too small for the next block, with no room to grow, so that idle pages must be stitched.
+  // The longest runs make more stitches than the pool keeps.
+  void scatter(int rounds, size_t quiet) {
+    const int device = dice.below(devices);
+    OK(pool_set_option("BACKING", "pages"));
+    OK(pool_trim(device, 0));
+    OK(pool_set_limit(POOL_KIND_DEVICE, device, POOL_LIMIT_HELD, device_stats(device).held_bytes + 160 * MiB, nullptr));
+    for (; rounds > 0 && done < operations; rounds--) {
+      const auto lane = [&]() -> Lane & { return dice.one_in(quiet) ? any_lane(device) : lanes.at(device, 2); };
+      void *parts[20];
+      for (void *&part : parts) part = add_plain(lane(), (4 + dice.below(5)) * MiB);
+      for (void *&part : parts)
+        if (dice.one_in(2)) free_at(std::exchange(part, nullptr), dice.one_in(4 * quiet));
+      for (int turn = 0; turn < 2; turn++) {
+        const size_t room = std::count(std::begin(parts), std::end(parts), nullptr) * 6 * MiB;
+        void *large = add_plain(lane(), 1 + room / 2 + dice.below(room / 2));
+        if (dice.one_in(quiet)) step();
+        if (dice.one_in(4 * quiet)) OK(pool_trim(device, dice.size(26)));
+        free_at(large, dice.one_in(4 * quiet));
+      }
+      for (void *part : parts) free_at(part, false);
+      if (dice.one_in(8)) OK(cu::StreamSynchronize(lanes.at(device, 2).stream));
+      if (sim::violations() != 0) fail(__FILE__, __LINE__, "violation before operation %lu", done);
+    }
+  }
+
+  void *add_plain(Lane &lane, size_t size) {
+    done++;
+    prepare_call(lane);
+    void *address;
+    if (!granted([&] { return pool_malloc_async(&address, size, lane.stream); })) return nullptr;
+    accept(address, request(POOL_KIND_DEVICE, size, POOL_STREAM_ORDERED), false, lane);
+    return address;
+  }
+
+  // Does nothing if no live block starts there.
+  void free_at(void *address, bool waiting) {
+    const auto found = std::find_if(blocks.begin(), blocks.end(), [=](auto &block) { return block.address == address; });
+    if (found == blocks.end()) return;
+    done++;
+    std::swap(*found, blocks.back());
+    free_last(waiting);
   }
 
   Lane &any_lane(int device) { return lanes.at(device, dice.one_in(2) ? 2 : dice.below(Lanes::per_device)); }
@@ -336,12 +393,21 @@ class Walk {
   bool graph_destroyed = false;
 };
 
-}  // namespace
-
-CASE(random, "sim native") {
+void prepare_driver() {
   cu::want_two_devices();
   setenv("CUDAPOOL_SIM_MEMORY", "1G", 1);
   // Work runs only when something waits for it, which is the worst case for reuse.
   sim::pause();
+}
+
+}  // namespace
+
+CASE(random_stitches, "sim frees native") {
+  prepare_driver();
+  Walk(UINT64_MAX, number_argument(0, 1)).run_stitches();
+}
+
+CASE(random, "sim native") {
+  prepare_driver();
   Walk(number_argument(0, 50'000), number_argument(1, 1)).run();
 }
