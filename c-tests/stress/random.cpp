@@ -143,7 +143,8 @@ class Walk {
 
   // Does nothing if no live block starts there.
   void free_at(void *address, bool waiting) {
-    const auto found = std::find_if(blocks.begin(), blocks.end(), [=](auto &block) { return block.address == address; });
+    const auto starts_there = [=](const Block &block) { return block.address == address; };
+    const auto found = std::find_if(blocks.begin(), blocks.end(), starts_there);
     if (found == blocks.end()) return;
     done++;
     std::swap(*found, blocks.back());
