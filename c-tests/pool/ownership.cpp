@@ -194,6 +194,22 @@ CASE(ipc_carries_the_offset, "sim gpu") {
   run_reader("read_through_the_pool", shared);
 }
 
+// Another allocator's block may itself lie inside a driver allocation.
+CASE(ipc_of_adopted_memory_carries_its_offset, "sim gpu") {
+  cu::open();
+  void *theirs;
+  OK(cu::MemAlloc(&theirs, 4 * MiB + shared_size));
+  void *part = static_cast<char *>(theirs) + 4 * MiB;
+  fill(theirs, 1, 4 * MiB);
+  fill(part, 2, shared_size);
+  synchronize();
+  OK(pool_adopt(part, shared_size, POOL_KIND_DEVICE, [](void *, void *) {}, nullptr));
+  Shared shared = {{}, 2};
+  OK(pool_ipc_export(&shared.handle, part));
+  run_reader("read_through_the_pool", shared);
+  REFUSED(pool_ipc_check(part), POOL_ERROR_NOT_SUPPORTED);
+}
+
 CASE(read_through_the_driver, "child") {
   constexpr unsigned lazy_peer_access = 1;
   cu::open();

@@ -125,6 +125,13 @@ impl Driver {
         self.attribute(BUFFER_ID, address)
     }
 
+    /// The start of the driver allocation around an address.
+    pub fn allocation_start(&self, address: Address) -> Result<Address> {
+        let mut size = 0;
+        // SAFETY: it only writes its results.
+        unsafe { fetch!(self, cuMemGetAddressRange_v2(&mut size, address)) }
+    }
+
     pub fn ipc_export(&self, base: Address) -> Result<IpcHandle> {
         // SAFETY: it only writes its result.
         unsafe { fetch!(self, cuIpcGetMemHandle(base)).map(|handle| handle.reserved.map(|byte| byte as u8)) }

@@ -90,6 +90,7 @@ functions! {
     cuMemsetD8Async(u64, u8, u64, CUstream);
     cuMemcpyAsync(u64, u64, u64, CUstream);
     cuPointerGetAttribute(*mut u64, c_uint, u64);
+    cuMemGetAddressRange_v2(*mut u64, *mut u64, u64);
     cuIpcGetMemHandle(*mut CUipcMemHandle, u64);
     cuIpcOpenMemHandle_v2(*mut u64, CUipcMemHandle, c_uint);
     cuIpcCloseMemHandle(u64);

@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 
 use super::binding::{current_pool, with_context};
 use super::context::Context;
+use super::records::BlockInfo;
 use super::wait::HAS_EXPORTED;
 use super::{records, registry};
 use crate::base::{Address, Bytes, Code, Error, Kind, PerProcess, Result, invalid};
-use crate::driver::IpcHandle;
+use crate::driver::{Driver, IpcHandle, driver};
 
 /// A block as another process can open it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,11 +48,23 @@ pub fn ipc_check(address: Address) -> Result<()> {
         return begin_sharing();
     }
     let block = records::query(address)?;
-    match block.segment {
-        Some(segment) if segment == block.address => begin_sharing(),
-        Some(_) => Err(refusal(address, "it shares a driver allocation, whose handle would open to another block")),
-        None => Err(refusal(address, NO_LEGACY_IPC)),
+    if with_allocation(address, &block, |_, start| Ok(start))? != block.address {
+        return Err(refusal(address, "it shares a driver allocation, whose handle would open to another block"));
     }
+    begin_sharing()
+}
+
+/// Runs `work` in a block's context, with the start of its driver allocation. The driver is asked for that, since an
+/// adopted block may lie anywhere in one.
+fn with_allocation<T>(
+    address: Address,
+    block: &BlockInfo,
+    work: impl FnOnce(&Driver, Address) -> Result<T>,
+) -> Result<T> {
+    block.segment.ok_or_else(|| refusal(address, NO_LEGACY_IPC))?;
+    let (pool, _) = records::owner(block.address).ok_or_else(|| records::not_a_block(block.address))?;
+    let (_inside, driver) = (pool.inside()?, driver()?);
+    work(driver, driver.allocation_start(block.address)?)
 }
 
 /// Names the device block around `address`, from there on, for other processes.
@@ -60,11 +73,11 @@ pub fn ipc_export(address: Address) -> Result<Shared> {
     if block.kind != Kind::Device {
         return Err(invalid(format!("only device memory can be exported, and {address:#x} is {}", block.kind.name())));
     }
-    let segment = block.segment.ok_or_else(|| refusal(address, NO_LEGACY_IPC))?;
-    begin_sharing()?;
-    let (pool, _) = records::owner(block.address).ok_or_else(|| records::not_a_block(block.address))?;
-    let handle = pool.inside().and_then(|_inside| crate::driver::driver()?.ipc_export(segment))?;
-    Ok(Shared { handle, offset: address - segment, size: block.address + block.size - address })
+    with_allocation(address, &block, |driver, start| {
+        begin_sharing()?;
+        let handle = driver.ipc_export(start)?;
+        Ok(Shared { handle, offset: address - start, size: block.address + block.size - address })
+    })
 }
 
 /// Maps another process's block into the current context. The driver counts the opens of one allocation.
