@@ -8,6 +8,7 @@ use crate::ranges::{CLASSES, Class};
 const FIRST_LIMIT: Bytes = 4 * MIB;
 const LAST_LIMIT: Bytes = 64 * MIB;
 const POOL_PER_CACHE: Bytes = 512;
+const SMALL_HEAP_PER_CACHE: Bytes = 3;
 const DEPTH: usize = 32;
 /// From this size on, a block of one of the next few classes will do.
 const LOOSE_FROM: Bytes = 64 * KIB;
@@ -101,7 +102,8 @@ impl Cache {
         (self.limit, self.has_collided) = ((2 * self.limit).min(LAST_LIMIT), true);
     }
 
-    pub fn note_pool_size(&mut self, held: Bytes) {
-        self.limit = (held / POOL_PER_CACHE).clamp(self.limit, LAST_LIMIT);
+    /// `small` is the part of `held` that is for small blocks.
+    pub fn note_pool_size(&mut self, held: Bytes, small: Bytes) {
+        self.limit = (held / POOL_PER_CACHE).max(small / SMALL_HEAP_PER_CACHE).clamp(self.limit, LAST_LIMIT);
     }
 }

@@ -10,6 +10,7 @@ use super::index::{Entry, Home, Listing};
 use super::state::State;
 use super::stream::Stream;
 use crate::base::{Address, Bytes, Kind, SpinGuard, SpinLock};
+use crate::driver::PAGE_GRAIN;
 use crate::observe::Tally;
 use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, NodeId, block_size};
 use crate::source::Source;
@@ -113,7 +114,8 @@ impl Slot {
     #[inline(never)]
     fn overflow(&self, cache: &mut Cache, entry: Entry) {
         let mut state = self.pool.lock();
-        cache.note_pool_size(state.ledger(Kind::Device).held);
+        let small = state.heap(self.small.heap()).extents.len() as Bytes * PAGE_GRAIN;
+        cache.note_pool_size(state.ledger(Kind::Device).held, small);
         self.put_small(&mut state, entry);
         let is_wanted = self.stream.as_ref().is_some_and(|stream| stream.is_wanted());
         cache.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
