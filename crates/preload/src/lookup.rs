@@ -74,7 +74,8 @@ unsafe extern "C" fn dlsym_of_wrapped(handle: Ptr, name: *const c_char) -> Ptr {
     match real {
         Some(real) if answer == real.as_ptr() => hook.entry,
         // A program that probes for the driver must not mistake our export for it.
-        None if answer == hook.entry => look_up(libc::RTLD_NEXT),
+        // As a tail call, this would search on from the program, and find our export again.
+        None if answer == hook.entry => std::hint::black_box(look_up(libc::RTLD_NEXT)),
         _ => answer,
     }
 }
