@@ -68,7 +68,8 @@ impl Ranges {
 
     /// Each stretch of idle memory, whatever its lanes.
     pub fn idle_runs(&self) -> impl Iterator<Item = (Address, Bytes)> {
-        self.nodes.all().iter().filter(|node| node.lane.is_idle() && !self[node.before].lane.is_idle()).map(|first| {
+        let idle = (Lane::CLEAN.0..self.lanes.len() as u32).flat_map(|lane| self.free_in(Lane(lane)));
+        idle.map(|id| &self[id]).filter(|node| !self[node.before].lane.is_idle()).map(|first| {
             let run =
                 std::iter::successors(Some(first), |node| Some(&self[node.after]).filter(|next| next.lane.is_idle()));
             (first.start, run.map(|node| node.size).sum())
