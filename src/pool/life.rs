@@ -20,7 +20,6 @@ impl Block {
 impl Pool {
     /// Forgets all memory but pages: the driver has freed it. No driver call is made.
     pub(super) fn retire(&'static self) {
-        *self.context.lock() = None;
         self.drain_caches();
         let mut lost = records::remove_if(|block| block.pool == self && !block.survives_reset());
         let mut state = self.lock_to_count();
@@ -52,6 +51,8 @@ impl Pool {
         }
         state.forget_history(|_| true);
         drop(state);
+        // Until now, other threads have found a dead context, and so have waited for this to end.
+        *self.context.lock() = None;
         lost.iter().for_each(|(address, record)| observe::emit_under_lock(record.free_event(*address, None)));
     }
 
