@@ -5,7 +5,9 @@ use super::block::{Block, Need, Origin};
 use super::budget::{Account, Budget, budgets};
 use super::context::Context;
 use super::order::{self, Order};
+use super::park::Branch;
 use super::records::{self, Record};
+use super::users::Users;
 use super::{Pool, debug, local, registry, rescue};
 use crate::base::{ALIGNMENT, Address, Bytes, Code, Device, Error, GIB, Kind, MAX_SIZE, Result, invalid};
 use crate::driver::{ArrayShape, StreamHandle, driver};
@@ -207,7 +209,7 @@ fn obtain_or_ask(
 ) -> Result<(Block, bool)> {
     if let (Some(Order::Capturing(graph)), Some(handle)) = (order, request.stream)
         && !need.watched
-        && let Some(block) = pool.lock().parking.take_scratch(graph, handle, need)
+        && let Some(block) = pool.lock().parking.take_scratch(graph, Branch::of(handle), need)
     {
         return Ok((block, false));
     }
@@ -260,7 +262,7 @@ fn hand_out(
         _ => {
             let mut record = Record::new(block, request.size, tag);
             record.born_in = graph.map(|graph| graph.capture);
-            record.users.extend(graph.cloned().map(Order::Capturing));
+            record.users = graph.cloned().map(Order::Capturing).map(Users::starting_with).unwrap_or_default();
             records::insert(address, record);
         }
     }

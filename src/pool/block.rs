@@ -45,6 +45,11 @@ impl Block {
         self.pool.account(self.kind()).device()
     }
 
+    /// Whether the pool keeps it once it is freed.
+    pub fn is_cached(&self) -> bool {
+        matches!(self.origin, Origin::Heap(..) | Origin::Stitched | Origin::Whole)
+    }
+
     /// Only blocks of a heap stand in the index.
     pub fn listing(&self) -> Option<Listing> {
         match self.origin {

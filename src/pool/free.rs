@@ -7,7 +7,7 @@ use super::block::{Block, Origin};
 use super::group::Sweep;
 use super::heap::HeapId;
 use super::order::{self, Order};
-use super::park::{Parked, Ticket};
+use super::park::{Branch, Parked, Ticket};
 use super::records::{self, Record};
 use super::stream::Stream;
 use super::{Pool, debug, index, local, registry};
@@ -122,7 +122,7 @@ fn claim(address: Address, release: &Release, sweep: Option<&Sweep>) -> Result<O
     if record.references > 1 {
         record.references -= 1;
         if let Release::Stream(_, order) = release {
-            record.note_user(order.clone());
+            record.users.add_dropped(order.clone(), record.block.pool);
         }
         return Ok(None);
     }
@@ -153,8 +153,9 @@ impl Record {
 fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Result<()> {
     let Record { block, users, born_in, .. } = record;
     let pool = block.pool;
-    let is_cached = matches!(block.origin, Origin::Heap(..) | Origin::Stitched | Origin::Whole);
+    let is_cached = block.is_cached();
     let is_watched = debug::is_watched(&block);
+    let order_suffices = is_cached && !is_watched && !block.kind().host_can_touch();
     let order = match &release {
         Release::Driver => return block.free_direct(handle),
         Release::Leaked => {
@@ -164,14 +165,7 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
         Release::Stream(_, order) => Some(order),
         Release::Waited | Release::Fenced => None,
     };
-    let is_covered = |user: &Order| match (user, order) {
-        (Order::Running(user), Some(Order::Running(stream))) => Arc::ptr_eq(user, stream),
-        (Order::Running(user), None) => user.pool == pool,
-        (Order::Capturing(user), Some(Order::Capturing(graph))) => user.capture == graph.capture,
-        (Order::Capturing(user), _) => user.is_gone(),
-        _ => false,
-    };
-    let mut tickets: Vec<_> = users.iter().filter(|user| !is_covered(user)).map(Order::ticket).collect();
+    let mut tickets = users.tickets(pool, order);
     let mut scratch_on = None;
     let mut own_stream = None;
     match &release {
@@ -179,7 +173,7 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
             if let Some(handle) = handle.filter(|_| is_watched && tickets.is_empty() && stream.pool == pool) {
                 debug::freed_on(&block, handle);
             }
-            if tickets.is_empty() && is_cached && !is_watched && stream.pool == pool && !block.kind().host_can_touch() {
+            if tickets.is_empty() && stream.pool == pool && order_suffices {
                 own_stream = Some(stream);
             } else {
                 tickets.push(Ticket::behind(stream));
@@ -188,9 +182,9 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
         Release::Stream(stream_pool, order @ Order::Capturing(graph)) => {
             if born_in != Some(graph.capture) {
                 // The stream may still be running what it was given before the capture began.
-                tickets.push(Ticket::Context(stream_pool, stream_pool.tick(&stream_pool.lock())));
-            } else if users.len() == 1 && is_cached && !is_watched && !block.kind().host_can_touch() {
-                scratch_on = handle;
+                tickets.push(Ticket::behind_all(stream_pool));
+            } else if !users.is_shared() && *stream_pool == pool && order_suffices {
+                scratch_on = handle.map(Branch::of);
             }
             tickets.insert(0, order.ticket());
         }
@@ -209,15 +203,13 @@ fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Res
     }
     // Nothing else would run an adopted block's deleter until the next miss, or check a watched one.
     if !is_cached || is_watched {
-        // An earlier block's deleter may be due, and must not break a capture on this thread.
-        let _relaxed = pool.context().and_then(|context| context.driver.relax().ok());
         pool.unpark();
     }
     Ok(())
 }
 
 impl Order {
-    fn ticket(&self) -> Ticket {
+    pub(super) fn ticket(&self) -> Ticket {
         match self {
             Order::Running(stream) => Ticket::behind(stream),
             Order::Capturing(graph) => Ticket::Graph(graph.clone()),
@@ -261,8 +253,7 @@ impl Block {
     /// Takes back a block that could not be made ready. Work of unknown extent may have been queued on it.
     pub(super) fn abandon(self, order: Option<&Order>) {
         let pool = self.pool;
-        let context = Ticket::Context(pool, pool.tick(&pool.lock()));
-        let tickets = order.map(Order::ticket).into_iter().chain([context]).collect();
+        let tickets = order.map(Order::ticket).into_iter().chain([Ticket::behind_all(pool)]).collect();
         pool.lock().parking.add(Parked { block: self, tickets, scratch_on: None });
     }
 

@@ -37,6 +37,7 @@ mod records;
 mod registry;
 mod release;
 mod rescue;
+mod returns;
 mod settings;
 mod shelf;
 mod slot;
@@ -45,6 +46,7 @@ mod state;
 mod stitches;
 mod stream;
 mod trim;
+mod users;
 mod wait;
 
 use std::sync::Arc;
@@ -94,6 +96,7 @@ struct Pool {
     /// The pool grew past its slack while it could not return segments.
     overgrown: AtomicBool,
     mapping: Mutex<mapping::Mapping>,
+    returns: returns::Returns,
 }
 
 /// Keeps what is often written off the cache lines of what is only read.
@@ -115,6 +118,7 @@ impl Pool {
             fences_passed: AtomicU64::new(0),
             overgrown: AtomicBool::new(false),
             mapping: Mutex::default(),
+            returns: returns::Returns::default(),
         }
     }
 

@@ -46,7 +46,7 @@ pub fn record_stream(address: Address, stream: StreamHandle) -> Result<()> {
     let block = records::query(address)?;
     let _entered = records::enter_owner_if_contextless(block.address, stream)?;
     let (_, order) = resolve(stream)?;
-    records::update(block.address, |record| record.note_user(order))
+    records::update(block.address, |record| record.users.add(order))
 }
 
 /// Orders `to` behind all that `from` has queued, so that the block can be used and freed on `to`.

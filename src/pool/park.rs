@@ -1,8 +1,10 @@
 //! Freed blocks that stream order alone cannot protect. Each waits here until all of its tickets are done.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Acquire;
+use std::thread::ThreadId;
 
 use super::Pool;
 use super::block::{Block, Need, Origin};
@@ -43,13 +45,27 @@ impl Ticket {
         Ticket::Stream(stream.clone(), tick)
     }
 
-    /// It may ask the driver, so no spin lock may be held.
-    pub fn is_done(&self) -> bool {
+    /// Stands for all that the pool's context has queued so far.
+    pub(super) fn behind_all(pool: &'static Pool) -> Self {
+        Ticket::Context(pool, pool.tick(&pool.lock()))
+    }
+
+    /// By what is known already.
+    fn is_done(&self) -> bool {
         match self {
-            Ticket::Stream(stream, tick) => stream.finished() >= *tick || stream.poll() >= *tick,
+            Ticket::Stream(stream, tick) => stream.finished() >= *tick,
             Ticket::Context(pool, tick) => pool.passed.load(Acquire) >= *tick,
-            Ticket::Fences(pool, count) => pool.poll_fences() >= *count,
+            Ticket::Fences(pool, count) => pool.fences_passed.load(Acquire) >= *count,
             Ticket::Graph(graph) => graph.is_gone(),
+        }
+    }
+
+    /// Asks the driver, so no spin lock may be held.
+    fn poll(&self) {
+        match self {
+            Ticket::Stream(stream, _) => _ = stream.poll(),
+            Ticket::Fences(pool, _) => _ = pool.poll_fences(),
+            Ticket::Context(..) | Ticket::Graph(_) => {}
         }
     }
 
@@ -63,30 +79,52 @@ impl Ticket {
     }
 }
 
+/// A stream in a capture, where its id cannot be asked for. Each thread has its own per-thread stream.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Branch(StreamHandle, Option<ThreadId>);
+
+impl Branch {
+    pub fn of(handle: StreamHandle) -> Self {
+        Self(handle, (handle == StreamHandle::PER_THREAD).then(|| std::thread::current().id()))
+    }
+}
+
 pub struct Parked {
     pub block: Block,
     pub tickets: Vec<Ticket>,
     /// It was allocated and freed in one capture, so later work that this stream captures there may use it again.
-    pub scratch_on: Option<StreamHandle>,
+    pub scratch_on: Option<Branch>,
+}
+
+/// What a block's first ticket follows, by pool and lane. Tickets that follow the same thing come due in turn.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Queue {
+    Ready,
+    Stream(u16, u32),
+    Context(u16),
+    Fences(u16),
 }
 
 #[derive(Default)]
 pub struct Parking {
-    waiting: Vec<Parked>,
+    /// Only the front of each is looked at, however many blocks wait behind it.
+    queues: BTreeMap<Queue, VecDeque<Parked>>,
     /// Kept apart, since a graph may live long and hold many blocks, and one flag answers for them all.
     graphs: Vec<(Graph, Vec<Parked>)>,
 }
 
 impl Parking {
-    pub fn add(&mut self, parked: Parked) {
-        let holder = parked.tickets.iter().find_map(|ticket| match ticket {
-            Ticket::Graph(graph) if !graph.is_gone() => Some(graph.clone()),
-            _ => None,
-        });
-        match holder {
-            Some(graph) => self.held_by(graph).push(parked),
-            None => self.waiting.push(parked),
-        }
+    pub fn add(&mut self, mut parked: Parked) {
+        parked.tickets.retain(|ticket| !ticket.is_done());
+        parked.tickets.sort_by_key(|ticket| !matches!(ticket, Ticket::Graph(_)));
+        let queue = match parked.tickets.first() {
+            None => Queue::Ready,
+            Some(Ticket::Stream(stream, _)) => Queue::Stream(stream.pool.id, stream.lane.0),
+            Some(Ticket::Context(pool, _)) => Queue::Context(pool.id),
+            Some(Ticket::Fences(pool, _)) => Queue::Fences(pool.id),
+            Some(Ticket::Graph(graph)) => return self.held_by(graph.clone()).push(parked),
+        };
+        self.queues.entry(queue).or_default().push_back(parked);
     }
 
     fn held_by(&mut self, graph: Graph) -> &mut Vec<Parked> {
@@ -98,10 +136,10 @@ impl Parking {
     }
 
     /// The smallest block, at most twice too large, that this capture has freed on this stream.
-    pub fn take_scratch(&mut self, graph: &Graph, handle: StreamHandle, need: &Need) -> Option<Block> {
+    pub fn take_scratch(&mut self, graph: &Graph, branch: Branch, need: &Need) -> Option<Block> {
         let held = self.held_by(graph.clone());
         let fits = |Parked { block, scratch_on, .. }: &Parked| {
-            *scratch_on == Some(handle)
+            *scratch_on == Some(branch)
                 && (block.source, matches!(block.origin, Origin::Whole)) == (need.source, need.whole)
                 && (need.size..=if need.whole { need.size } else { 2 * need.size }).contains(&block.size)
         };
@@ -111,19 +149,37 @@ impl Parking {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Parked> {
-        self.waiting.iter().chain(self.graphs.iter().flat_map(|(_, held)| held))
+        self.queues.values().flatten().chain(self.graphs.iter().flat_map(|(_, held)| held))
     }
 
     pub fn remove_if(&mut self, doomed: impl Fn(&Block) -> bool) -> Vec<Block> {
-        let lists = std::iter::once(&mut self.waiting).chain(self.graphs.iter_mut().map(|(_, held)| held));
-        lists.flat_map(|list| list.extract_if(.., |parked| doomed(&parked.block))).map(|parked| parked.block).collect()
+        let mut all: Vec<_> = std::mem::take(&mut self.queues).into_values().flatten().collect();
+        all.extend(self.graphs.iter_mut().flat_map(|(_, held)| held.drain(..)));
+        let removed = all.extract_if(.., |parked| doomed(&parked.block)).map(|parked| parked.block).collect();
+        all.into_iter().for_each(|parked| self.add(parked));
+        removed
     }
 
-    /// Moves on the blocks of graphs that are gone, and gives all that wait for work.
-    fn waiting(&mut self) -> &mut Vec<Parked> {
+    /// Moves on the blocks of graphs that are gone, and gives the queues of all that wait for work.
+    fn queues(&mut self) -> impl Iterator<Item = &VecDeque<Parked>> {
         let gone: Vec<_> = self.graphs.extract_if(.., |(graph, _)| graph.is_gone()).collect();
         gone.into_iter().flat_map(|(_, held)| held).for_each(|parked| self.add(parked));
-        &mut self.waiting
+        self.queues.values()
+    }
+
+    /// Takes out the blocks whose tickets are all done. It also says whether any has only moved to another queue.
+    fn advance(&mut self) -> (Vec<Block>, bool) {
+        let mut due = Vec::new();
+        self.queues.retain(|_, queue| {
+            let count = queue.iter().take_while(|parked| parked.tickets.first().is_none_or(Ticket::is_done)).count();
+            due.extend(queue.drain(..count));
+            !queue.is_empty()
+        });
+        let count = due.len();
+        due.into_iter().for_each(|parked| self.add(parked));
+        let ready = self.queues.remove(&Queue::Ready).unwrap_or_default();
+        let has_moved = ready.len() < count;
+        (ready.into_iter().map(|parked| parked.block).collect(), has_moved)
     }
 }
 
@@ -148,37 +204,39 @@ impl Pool {
 
     /// Caches the parked blocks whose tickets are done. Deleters of adopted blocks run here.
     pub(super) fn unpark(&self) {
-        let waiting = std::mem::take(self.lock().parking.waiting());
-        if waiting.is_empty() {
+        if self.lock().parking.queues().next().is_none() {
             return;
         }
-        // A stream that has not reached one tick has not reached a later one, so each is asked about once.
-        let mut lagging: Vec<(Arc<Stream>, Tick)> = Vec::new();
-        let mut is_done = |ticket: &Ticket| match ticket {
-            Ticket::Stream(stream, tick)
-                if lagging.iter().any(|(other, at)| Arc::ptr_eq(other, stream) && at <= tick) =>
-            {
-                false
+        // This drops what a reset has taken, and keeps a deleter from breaking a capture.
+        let _inside = self.inside();
+        loop {
+            let front = |queue: &VecDeque<Parked>| queue.front()?.tickets.first().cloned();
+            let fronts: Vec<_> = self.lock().parking.queues().filter_map(front).collect();
+            fronts.iter().for_each(Ticket::poll);
+            let mut state = self.lock();
+            let (ready, has_moved) = state.parking.advance();
+            let returning = (!ready.is_empty()).then(|| self.returns.begin());
+            drop(state);
+            let (cached, uncached): (Vec<_>, Vec<_>) = ready.into_iter().partition(Block::is_cached);
+            cached.into_iter().for_each(|block| block.dispose(None));
+            drop(returning);
+            uncached.into_iter().for_each(|block| block.dispose(None));
+            if !has_moved {
+                break;
             }
-            Ticket::Stream(stream, tick) if !ticket.is_done() => {
-                lagging.push((stream.clone(), *tick));
-                false
-            }
-            _ => ticket.is_done(),
-        };
-        let (ready, unready): (Vec<_>, Vec<_>) =
-            waiting.into_iter().partition(|parked| parked.tickets.iter().all(&mut is_done));
-        let mut state = self.lock();
-        let newer = std::mem::take(&mut state.parking.waiting);
-        unready.into_iter().chain(newer).for_each(|parked| state.parking.add(parked));
-        drop(state);
-        ready.into_iter().for_each(|parked| parked.block.dispose(None));
+        }
     }
 
     /// The pools whose work the parked blocks are waiting for.
     pub(super) fn awaited_pools(&self) -> Vec<&'static Pool> {
-        let mut pools: Vec<_> =
-            self.lock().parking.waiting().iter().flat_map(|parked| &parked.tickets).filter_map(Ticket::pool).collect();
+        let mut pools: Vec<_> = self
+            .lock()
+            .parking
+            .queues()
+            .flatten()
+            .flat_map(|parked| &parked.tickets)
+            .filter_map(Ticket::pool)
+            .collect();
         pools.sort_by_key(|pool| pool.id);
         pools.dedup();
         pools

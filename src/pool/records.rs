@@ -1,7 +1,6 @@
 //! Records of the live blocks that are more than plain: named, shared, aligned, whole, or used by several streams.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::Pool;
 use super::binding::enter_device;
@@ -9,8 +8,8 @@ use super::block::{Block, Origin};
 use super::group::Membership;
 use super::heap::HeapId;
 use super::index::{self, Listing};
-use super::order::Order;
 use super::registry::{self, pools};
+use super::users::Users;
 use crate::base::{Address, Bytes, Device, Error, Kind, PerProcess, Result, SpinGuard, SpinLock, invalid};
 use crate::driver::{Entered, StreamHandle, driver};
 use crate::observe::Tag;
@@ -22,8 +21,7 @@ pub(super) struct Record {
     pub size: Bytes,
     pub tag: Tag,
     pub references: u32,
-    /// Streams and graphs that use it, beside the stream that will free it.
-    pub users: Vec<Order>,
+    pub users: Users,
     /// The capture in which it was allocated.
     pub born_in: Option<u64>,
     pub membership: Option<Membership>,
@@ -31,16 +29,7 @@ pub(super) struct Record {
 
 impl Record {
     pub fn new(block: Block, size: Bytes, tag: Tag) -> Self {
-        Self { block, size, tag, references: 1, users: Vec::new(), born_in: None, membership: None }
-    }
-
-    pub fn note_user(&mut self, user: Order) {
-        self.users.retain(|known| match (known, &user) {
-            (Order::Running(known), Order::Running(new)) => !Arc::ptr_eq(known, new),
-            (Order::Capturing(known), Order::Capturing(new)) => known.capture != new.capture && !known.is_gone(),
-            _ => true,
-        });
-        self.users.push(user);
+        Self { block, size, tag, references: 1, users: Users::default(), born_in: None, membership: None }
     }
 
     /// Counts the block in (1) or out (-1) of its name and scope.

@@ -7,6 +7,7 @@ use super::heap::{Extent, HeapId, Lifted};
 use super::shelf::{self, Key};
 use super::state::State;
 use crate::base::{Bytes, Kind, MIB, Result};
+use crate::observe::callbacks;
 use crate::ranges::{Lane, NodeId, Tick};
 use crate::source::Source;
 
@@ -134,19 +135,24 @@ impl Pool {
         let may_unmap = !self.has_open_fences();
         let doomed =
             state.doom(move |source, heap| chosen(source, heap) && (may_unmap || source != Source::Pages), quota);
+        let returning = (!doomed.is_empty()).then(|| self.returns.begin());
         drop(state);
 
-        let (mut results, mut others) = (Vec::new(), Vec::new());
+        let (mut results, mut others, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
         for doomed in doomed {
             match doomed {
                 Doomed::Extent(heap, lifted @ Lifted { extent: Extent { size, page: Some(page) }, .. }) => {
                     results.push(self.release_page(&mut mapping, heap, lifted, page).map(|()| size));
                 }
+                array @ Doomed::Whole((Source::Array(_), ..), _) => arrays.push(array),
                 other => others.push(other),
             }
         }
         drop(mapping);
         results.extend(others.into_iter().map(|doomed| self.free_doomed(doomed)));
+        // Arrays go last, since their callback must run outside the return.
+        let _returning = returning.filter(|_| callbacks::ARRAY.get().is_none());
+        results.extend(arrays.into_iter().map(|doomed| self.free_doomed(doomed)));
         results.into_iter().sum()
     }
 

@@ -52,6 +52,7 @@ impl Pool {
             }
 
             account.pools().try_for_each(Pool::finish_pending)?;
+            let returns: u64 = account.pools().map(|pool| pool.returns.wait()).sum();
             let frees = account.stats(|_| true).frees;
             let mut released = 0;
             for quota in [Quota::bytes(0), Quota::bytes(need.size + PAGE_GRAIN), Quota::ALL] {
@@ -62,7 +63,8 @@ impl Pool {
                 return Ok((block, false));
             }
             let is_settled = released == 0 && !budget.is_changing() && account.stats(|_| true).frees == frees;
-            if is_settled && !account.pools().any(Pool::has_pending) {
+            let all_returned = account.pools().map(|pool| pool.returns.begun()).sum::<u64>() == returns;
+            if is_settled && all_returned && !account.pools().any(Pool::has_pending) {
                 break;
             }
             // Memory that another thread is giving back will come, however long the driver takes.
