@@ -160,3 +160,18 @@ CASE(block_used_by_a_crowd_of_streams, "sim gpu backings") {
   give(canary);
   check_pool_empties();
 }
+
+// The callback destroys texture objects, which a kernel behind the fence may still be reading through.
+CASE(array_callback_follows_the_arrays_work, "sim gpu frees") {
+  cu::open();
+  static const cu::Stream stream = new_stream();
+  static int progress = -1;
+  OK(pool_set_array_callback([](cu::Array, void *) { progress = cu::StreamQuery(stream); }, nullptr));
+  const pool_array_desc_t desc = {64, 64, format_float, 1, 0};
+  cu::Array array;
+  OK(pool_array_malloc(&array, &desc));
+  delay(stream);
+  OK(pool_array_free(array));
+  OK(pool_trim(0, 0));
+  OK(progress);
+}

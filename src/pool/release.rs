@@ -132,9 +132,10 @@ impl Pool {
         let mut mapping = self.mapping.lock();
 
         let mut state = self.lock();
-        let may_unmap = !self.has_open_fences();
-        let doomed =
-            state.doom(move |source, heap| chosen(source, heap) && (may_unmap || source != Source::Pages), quota);
+        // A fence holds back neither an unmapping nor an array's callback.
+        let is_fenced = self.has_open_fences();
+        let must_stay = |source| is_fenced && matches!(source, Source::Pages | Source::Array(_));
+        let doomed = state.doom(|source, heap| chosen(source, heap) && !must_stay(source), quota);
         let returning = (!doomed.is_empty()).then(|| self.returns.begin());
         drop(state);
 
