@@ -179,3 +179,17 @@ CASE(free_fails_in_a_capture_as_the_driver_does, "sim gpu frees preload") {
   CHECK_EQ(cu::StreamEndCapture(stream, &graph), cu::capture_invalidated);
   give(block);
 }
+
+CASE(block_outlives_a_failed_free_with_the_cache_disabled, "sim gpu") {
+  OK(pool_set_option("DISABLE", "1"));
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *block = take(KiB);
+  OK(cu::StreamBeginCapture(stream, cu::capture_global));
+  CHECK_EQ(try_give(block), cu::capture_unsupported);
+  cu::Graph graph;
+  CHECK_EQ(cu::StreamEndCapture(stream, &graph), cu::capture_invalidated);
+  CHECK_EQ(device_stats().active_bytes, KiB);
+  give(block);
+  check_pool_empties();
+}

@@ -61,7 +61,7 @@ pub(super) fn free_for(address: Address, stream: Option<StreamHandle>, mut sweep
     let kind = record.block.kind();
     let has_waited = matches!(release, Release::Waited);
     record.end(address, stream);
-    retire(record, release, stream)?;
+    retire(record, address, release, stream)?;
     if !registry::is_exiting() {
         pool.shed_if_overgrown(has_waited);
         pool.budget(kind).enforce_after_free(has_waited, stream);
@@ -142,6 +142,14 @@ impl Record {
         observe::emit(&self.free_event(address, stream));
     }
 
+    /// Undoes `end`, for a block that the driver would not free.
+    fn revive(self, address: Address, stream: Option<StreamHandle>) {
+        let event = Event { action: Action::Allocate, ..self.free_event(address, stream) };
+        self.block.pool.lock_to_count().ledger(self.block.kind()).allocated(self.block.size);
+        records::insert(address, self);
+        observe::emit(&event);
+    }
+
     pub(super) fn free_event(&self, address: Address, stream: Option<StreamHandle>) -> Event {
         let (block, kind) = (&self.block, self.block.kind());
         let (size, tag, device, held_bytes) = (self.size, self.tag, block.device(), block.pool.budget(kind).held());
@@ -150,20 +158,22 @@ impl Record {
 }
 
 /// Caches a freed block, or parks it if its stream's order is not enough.
-fn retire(record: Record, release: Release, handle: Option<StreamHandle>) -> Result<()> {
+fn retire(record: Record, address: Address, release: Release, handle: Option<StreamHandle>) -> Result<()> {
+    if matches!(release, Release::Driver) {
+        return record.block.free_direct(handle).inspect_err(|_| record.revive(address, handle));
+    }
     let Record { block, users, born_in, .. } = record;
     let pool = block.pool;
     let is_cached = block.is_cached();
     let is_watched = debug::is_watched(&block);
     let order_suffices = is_cached && !is_watched && !block.kind().host_can_touch();
     let order = match &release {
-        Release::Driver => return block.free_direct(handle),
         Release::Leaked => {
             std::mem::forget(block);
             return Ok(());
         }
         Release::Stream(_, order) => Some(order),
-        Release::Waited | Release::Fenced => None,
+        Release::Waited | Release::Fenced | Release::Driver => None,
     };
     let mut tickets = users.tickets(pool, order);
     let mut scratch_on = None;
