@@ -1,5 +1,9 @@
 // What a warm hit must not do. A program of its own, since it replaces malloc to count calls.
+#include <atomic>
+#include <thread>
+
 #include "support/all.hpp"
+#include "support/process.hpp"
 
 static thread_local uint64_t host_allocations;
 
@@ -69,4 +73,28 @@ CASE(events_are_pooled, "sim") {
   }
   CHECK_LE(sim::calls("cuEventCreate"), 100);
   CHECK_LE(device_stats().held_bytes, 64 * MiB);
+}
+
+// A lone thread takes no real lock. A second one ends that in mid-flight, which happens once in a process.
+CASE(second_thread_joins_a_busy_one, "child") {
+  const cu::Stream stream = warm_stream();
+  std::atomic<bool> has_joined{false};
+  const auto churn = [](cu::Stream own) {
+    for (size_t size : {size_t{512}, 5 * MiB, 7 * MiB}) give_on(own, take_on(own, size));
+  };
+  std::thread second([&] {
+    for (int round = 0; round < 100; round++) CHECK_EQ(pool_trim(0, 0), 0);
+    has_joined = true;
+  });
+  while (!has_joined) churn(stream);
+  second.join();
+  CHECK_EQ(pool_trim(0, 0), 0);
+  const pool_stats_t stats = device_stats();
+  CHECK_EQ(stats.frees, stats.allocations);
+  CHECK_EQ(stats.held_bytes, 0);
+}
+
+CASE(lone_thread_hands_over_safely, "sim gpu native") {
+  cu::open();
+  for (int process = 0; process < (cu::simulated() ? 30 : 3); process++) run_case("second_thread_joins_a_busy_one");
 }

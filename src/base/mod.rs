@@ -5,6 +5,7 @@ mod kind;
 mod process;
 #[cfg(test)]
 pub(crate) mod scheduled;
+pub(crate) mod solo;
 mod spin;
 pub(crate) mod sync;
 mod units;

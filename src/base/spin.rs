@@ -1,12 +1,13 @@
 //! A lock for short sections that never call the driver.
 //!
-//! Releasing it is a plain store. A parking lock needs a second atomic exchange, which is a tenth of a cache hit.
+//! Releasing it is a plain store, where a parking lock needs a second atomic exchange.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use super::solo::{self, Section};
 use super::sync::AtomicBool;
 
 #[derive(Default)]
@@ -27,11 +28,21 @@ pub struct SpinGuard<'a, T> {
 impl<T> SpinLock<T> {
     #[inline(always)]
     pub fn lock(&self) -> SpinGuard<'_, T> {
+        solo::join();
         let waited = self.locked.swap(true, Acquire);
         if waited {
             self.wait();
         }
         SpinGuard { lock: self, waited }
+    }
+
+    /// In a solo section there is nobody to lock out.
+    ///
+    /// # Safety
+    /// This thread must not take this lock again while it has the guard.
+    #[inline(always)]
+    pub unsafe fn lock_in<'a>(&'a self, section: &'a Section) -> SpinGuard<'a, T> {
+        if section.is_solo() { SpinGuard { lock: self, waited: false } } else { self.lock() }
     }
 
     /// Ends in sleeping, so that a holder of lower priority gets to run.

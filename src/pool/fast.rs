@@ -6,6 +6,7 @@ use super::index;
 use super::local::{self, Local, Route};
 use super::slot::Slot;
 use super::stream::{Stream, StreamKey};
+use crate::base::solo::Section;
 use crate::base::{Address, Bytes, MAX_SIZE, Result};
 use crate::driver::StreamHandle;
 
@@ -58,7 +59,10 @@ pub fn allocate(size: Bytes, stream: Option<StreamHandle>) -> Option<Address> {
         Some(handle) => local.verified_slot(local.route_of(handle)?, handle)?,
         None => local.unordered_slot()?,
     };
-    if slot.stream.as_ref().is_some_and(|stream| stream.is_requested()) { None } else { slot.allocate(size) }
+    if slot.stream.as_ref().is_some_and(|stream| stream.is_requested()) {
+        return None;
+    }
+    slot.allocate(size, &Section::begin(local.thread))
 }
 
 /// Says whether it freed the block.
@@ -68,10 +72,13 @@ pub fn free_async(address: Address, handle: StreamHandle) -> bool {
     let Some(slot) = local.presumed_slot(handle) else { return false };
     let Some(stream) = slot.stream.as_ref().filter(|stream| !stream.is_eager()) else { return false };
     let Some((listing, is_small)) = index::find(address) else { return false };
-    if !(slot.serves(listing, is_small) && listing.claim()) {
+    let section = Section::begin(local.thread);
+    if !(slot.serves(listing, is_small) && listing.claim_in(&section)) {
         return false;
     }
-    if slot.free(address, listing, is_small) && stream.is_wanted() {
+    let has_reached_pool = slot.free(address, listing, is_small, &section);
+    drop(section);
+    if has_reached_pool && stream.is_wanted() {
         let stream = stream.clone();
         drop(local);
         announce(stream, handle);
@@ -97,7 +104,7 @@ pub fn free(address: Address) -> Option<Result<()>> {
         Ok(has_waited) => has_waited,
         Err(error) => return Some(Err(error)),
     };
-    listing.claim().then(|| slot.free(address, listing, is_small))?;
+    listing.claim().then(|| slot.free(address, listing, is_small, &Section::begin(local.thread)))?;
     let pool = slot.pool;
     drop(local);
     pool.shed_if_overgrown(has_waited);

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::heap::HeapId;
+use crate::base::solo::{self, Section};
 use crate::base::sync::AtomicU64;
 use crate::base::{ALIGNMENT, Address, Bytes};
 use crate::ranges::{Class, LARGEST_SMALL, NodeId};
@@ -110,11 +111,25 @@ impl Listing {
     /// Ends the block's life. Of two threads that free it at once, one gets `false`.
     #[inline(always)]
     pub fn claim(self) -> bool {
+        solo::join();
         self.cell.compare_exchange(self.entry.0, 0, AcqRel, Relaxed).is_ok()
+    }
+
+    #[inline(always)]
+    pub fn claim_in(self, section: &Section) -> bool {
+        if !section.is_solo() {
+            return self.claim();
+        }
+        let is_live = self.cell.load(Relaxed) == self.entry.0;
+        if is_live {
+            self.cell.store(0, Relaxed);
+        }
+        is_live
     }
 
     /// Fails if the block has just been freed.
     pub fn mark_recorded(self) -> bool {
+        solo::join();
         self.cell.compare_exchange(self.entry.0, self.entry.0 | Entry::RECORDED, AcqRel, Relaxed).is_ok()
     }
 }

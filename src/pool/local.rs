@@ -10,6 +10,7 @@ use super::binding::{Bound, is_alone};
 use super::slot::Slot;
 use super::stream::{Stream, StreamKey};
 use super::{Pool, registry, settings};
+use crate::base::solo::ThisThread;
 use crate::base::{Kind, Result, invalid};
 use crate::driver::{Driver, StreamHandle};
 use crate::observe::{Label, Ledger, Tally, labels};
@@ -43,6 +44,7 @@ pub struct Local {
     generation: u64,
     /// What the settings were in that generation.
     are_settings_plain: bool,
+    pub thread: ThisThread,
     /// Newest first.
     pub routes: Vec<Route>,
     tallies: Vec<(&'static Pool, Arc<Tally>)>,

@@ -9,6 +9,7 @@ use super::heap::HeapId;
 use super::index::{Entry, Home, Listing};
 use super::state::State;
 use super::stream::Stream;
+use crate::base::solo::Section;
 use crate::base::{Address, Bytes, Kind, SpinGuard, SpinLock};
 use crate::driver::PAGE_GRAIN;
 use crate::observe::Tally;
@@ -59,28 +60,28 @@ impl Slot {
 
     /// A live block, if one can be had with no driver call.
     #[inline(always)]
-    pub fn allocate(&self, size: Bytes) -> Option<Address> {
+    pub fn allocate(&self, size: Bytes, section: &Section) -> Option<Address> {
         if size <= LARGEST_SMALL {
-            let cached = self.cache.lock().take(Class::of(size));
+            let cached = self.lock_cache(section).take(Class::of(size));
             if let Some(Cached { address, listing }) = cached {
                 listing.publish();
                 self.tally.allocated(listing.entry.class().size());
                 return Some(address);
             }
         }
-        self.allocate_from_pool(block_size(size))
+        self.allocate_from_pool(block_size(size), section)
     }
 
     #[inline(never)]
-    fn allocate_from_pool(&self, size: Bytes) -> Option<Address> {
+    fn allocate_from_pool(&self, size: Bytes, section: &Section) -> Option<Address> {
         let home = if size <= LARGEST_SMALL { self.small } else { self.large };
-        let mut state = self.pool.lock();
+        let mut state = self.lock_pool(section);
         let ranges = &mut state.heap(home.heap()).ranges;
         let node = ranges.take(self.lane, size, Effort::Quick)?;
         let address = ranges[node].start;
         self.tally.allocated(size);
         if self.unlock(state) {
-            self.cache.lock().note_collision();
+            self.lock_cache(section).note_collision();
         }
         Listing::new(address, size, home, node).publish();
         Some(address)
@@ -88,23 +89,23 @@ impl Slot {
 
     /// Takes back a block that it serves, and that the caller has claimed. It says `true` if the pool got memory.
     #[inline(always)]
-    pub fn free(&self, address: Address, listing: Listing, is_small: bool) -> bool {
+    pub fn free(&self, address: Address, listing: Listing, is_small: bool, section: &Section) -> bool {
         if !is_small {
-            self.free_to_pool(listing.entry.node());
+            self.free_to_pool(listing.entry.node(), section);
             return true;
         }
-        let mut cache = self.cache.lock();
+        let mut cache = self.lock_cache(section);
         self.tally.freed(listing.entry.class().size());
         let kept = cache.keep(Cached { address, listing });
         if !kept {
-            self.overflow(&mut cache, listing.entry);
+            self.overflow(&mut cache, listing.entry, section);
         }
         !kept
     }
 
     #[inline(never)]
-    fn free_to_pool(&self, node: NodeId) {
-        let mut state = self.pool.lock();
+    fn free_to_pool(&self, node: NodeId, section: &Section) {
+        let mut state = self.lock_pool(section);
         self.tally.freed(state.heap(self.large.heap()).ranges[node].size);
         let tick = self.pool.tick(&state);
         state.put(self.large.heap(), node, self.stream.as_deref(), tick);
@@ -112,8 +113,8 @@ impl Slot {
     }
 
     #[inline(never)]
-    fn overflow(&self, cache: &mut Cache, entry: Entry) {
-        let mut state = self.pool.lock();
+    fn overflow(&self, cache: &mut Cache, entry: Entry, section: &Section) {
+        let mut state = self.lock_pool(section);
         let small = state.heap(self.small.heap()).extents.len() as Bytes * PAGE_GRAIN;
         cache.note_pool_size(state.ledger(Kind::Device).held, small);
         self.put_small(&mut state, entry);
@@ -131,6 +132,18 @@ impl Slot {
         while let Some(cached) = cache.evict() {
             self.put_small(&mut state, cached.listing.entry);
         }
+    }
+
+    #[inline(always)]
+    fn lock_cache<'a>(&'a self, section: &'a Section) -> SpinGuard<'a, Cache> {
+        // SAFETY: nothing here takes the lock while it holds it; with other threads about, that would deadlock.
+        unsafe { self.cache.lock_in(section) }
+    }
+
+    #[inline(always)]
+    fn lock_pool<'a>(&'a self, section: &'a Section) -> SpinGuard<'a, State> {
+        // SAFETY: as for the cache.
+        unsafe { self.pool.state.0.lock_in(section) }
     }
 
     /// Lets other threads see this one's share of the active bytes. It says `true` if they had collided at the lock.

@@ -1,0 +1,124 @@
+//! While a single thread uses the library, its tuned path needs no atomic exchange. Those are a tenth of its time.
+//!
+//! The first thread to take a spin lock is the soloist. It marks each of its short sections with plain stores. Any other
+//! thread ends the solo for good before it touches anything: it says so, has the kernel put a memory barrier into every
+//! running thread, and waits for a section in flight. After that barrier either the soloist's mark is visible here, or
+//! the end is visible there.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
+use std::time::Duration;
+
+/// The soloist's `pthread_t`, or one of the numbers below, which no thread has.
+static SOLOIST: AtomicUsize = AtomicUsize::new(if cfg!(test) { ENDED } else { NOBODY });
+const NOBODY: usize = 0;
+const BEGINNING: usize = 1;
+const ENDING: usize = 2;
+/// Unit tests start here, since their scheduler runs many tasks on one thread.
+const ENDED: usize = 3;
+
+static IS_IN_SECTION: AtomicBool = AtomicBool::new(false);
+
+const MEMBARRIER_PRIVATE_EXPEDITED: libc::c_int = 1 << 3;
+const MEMBARRIER_REGISTER_PRIVATE_EXPEDITED: libc::c_int = 1 << 4;
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// The calling thread. It cannot be sent to another.
+#[derive(Clone, Copy)]
+pub struct ThisThread(usize, PhantomData<*const ()>);
+
+impl Default for ThisThread {
+    fn default() -> Self {
+        // SAFETY: it has no preconditions.
+        Self(unsafe { libc::pthread_self() } as usize, PhantomData)
+    }
+}
+
+/// A short stretch of the tuned path. It must not call the driver, or wait for anything.
+pub struct Section(bool, PhantomData<*const ()>);
+
+impl Section {
+    #[inline(always)]
+    pub fn begin(thread: ThisThread) -> Self {
+        let mut is_solo = SOLOIST.load(Relaxed) == thread.0;
+        if is_solo {
+            IS_IN_SECTION.store(true, Relaxed);
+            compiler_fence(SeqCst);
+            is_solo = SOLOIST.load(Relaxed) == thread.0;
+            if !is_solo {
+                IS_IN_SECTION.store(false, Release);
+            }
+        }
+        Self(is_solo, PhantomData)
+    }
+
+    /// Whether no other thread can get past `join` until the section ends.
+    #[inline(always)]
+    pub fn is_solo(&self) -> bool {
+        self.0
+    }
+}
+
+impl Drop for Section {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0 {
+            IS_IN_SECTION.store(false, Release);
+        }
+    }
+}
+
+/// Comes before every use of what a solo section may use without its lock.
+#[inline(always)]
+pub fn join() {
+    if SOLOIST.load(Acquire) != ENDED {
+        join_slowly();
+    }
+}
+
+#[inline(never)]
+fn join_slowly() {
+    let this = ThisThread::default().0;
+    match SOLOIST.load(Acquire) {
+        soloist if soloist == this => {}
+        NOBODY if SOLOIST.compare_exchange(NOBODY, BEGINNING, AcqRel, Relaxed).is_ok() => begin(this),
+        _ => end(),
+    }
+}
+
+#[cold]
+fn begin(this: usize) {
+    // The child has one thread, and the soloist may have been another, in mid-section.
+    extern "C" fn in_forked_child() {
+        SOLOIST.store(ENDED, Relaxed);
+    }
+    // SAFETY: the handler only changes an atomic, and the library is never unloaded.
+    let is_possible = unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) } == 0
+        && membarrier(MEMBARRIER_REGISTER_PRIVATE_EXPEDITED);
+    // It fails if another thread has come meanwhile.
+    let _ = SOLOIST.compare_exchange(BEGINNING, if is_possible { this } else { ENDED }, AcqRel, Relaxed);
+}
+
+/// Each thread that comes before the end is complete goes through all of it, so that none waits for another.
+#[cold]
+fn end() {
+    match SOLOIST.fetch_update(SeqCst, Acquire, |state| {
+        (state != ENDED).then_some(if state == BEGINNING { ENDED } else { ENDING })
+    }) {
+        Ok(BEGINNING) | Err(_) => return,
+        Ok(_) => {}
+    }
+    // If a filter installed since then forbids the call, time does the same: no store stays buffered this long.
+    if !membarrier(MEMBARRIER_PRIVATE_EXPEDITED) {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    while IS_IN_SECTION.load(Acquire) {
+        std::thread::sleep(Duration::from_micros(20));
+    }
+    SOLOIST.store(ENDED, Release);
+}
