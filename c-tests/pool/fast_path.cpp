@@ -1,11 +1,18 @@
 // What a warm hit must not do. A program of its own, since it replaces malloc to count calls.
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <thread>
+#include <utility>
 
 #include "support/all.hpp"
 #include "support/process.hpp"
 
 static thread_local uint64_t host_allocations;
+static thread_local void (*in_next_malloc)();
 
 extern "C" {
 void *__libc_malloc(size_t);
@@ -13,7 +20,10 @@ void *__libc_calloc(size_t, size_t);
 void *__libc_realloc(void *, size_t);
 void *__libc_memalign(size_t, size_t);
 
-void *malloc(size_t size) noexcept { return host_allocations++, __libc_malloc(size); }
+void *malloc(size_t size) noexcept {
+  if (in_next_malloc) std::exchange(in_next_malloc, nullptr)();
+  return host_allocations++, __libc_malloc(size);
+}
 void *calloc(size_t count, size_t size) noexcept { return host_allocations++, __libc_calloc(count, size); }
 void *realloc(void *old, size_t size) noexcept { return host_allocations++, __libc_realloc(old, size); }
 int posix_memalign(void **out, size_t alignment, size_t size) noexcept {
@@ -97,4 +107,41 @@ CASE(second_thread_joins_a_busy_one, "child") {
 CASE(lone_thread_hands_over_safely, "sim gpu native") {
   cu::open();
   for (int process = 0; process < (cu::simulated() ? 30 : 3); process++) run_case("second_thread_joins_a_busy_one");
+}
+
+static void check_forked_child_can_allocate() {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    OK(pool_free(allocate(request(POOL_KIND_SYSTEM, KiB))));
+    _exit(0);
+  }
+  int wait_status;
+  CHECK_EQ(waitpid(child, &wait_status, 0), child);
+  CHECK_EQ(wait_status, 0);
+}
+
+// A cache calls malloc for its first block of a size, which lets this stop the lone thread in mid-section.
+CASE(second_thread_waits_for_a_lone_threads_section, "sim native") {
+  if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) != 0) skip("membarrier is refused");
+  const cu::Stream stream = warm_stream();
+  void *block = take_on(stream, 3 * KiB);
+  static std::atomic<bool> is_stopped, is_calling, has_returned;
+  std::thread second([] {
+    while (!is_stopped) usleep(100);
+    check_forked_child_can_allocate();
+    is_calling = true;
+    device_stats(0);
+    has_returned = true;
+  });
+  in_next_malloc = [] {
+    is_stopped = true;
+    while (!is_calling) usleep(100);
+    usleep(200'000);
+    CHECK(!has_returned);
+  };
+  give_on(stream, block);
+  CHECK(is_stopped);
+  second.join();
+  check_pool_empties();
 }

@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 use std::time::Duration;
 
-/// The soloist's `pthread_t`, or one of the numbers below, which no thread has.
+/// The soloist's `pthread_t`, or one of the numbers below, which no thread has. A later thread that is given the same
+/// `pthread_t` carries on the solo, which is sound: the first has gone by then.
 static SOLOIST: AtomicUsize = AtomicUsize::new(if cfg!(test) { ENDED } else { NOBODY });
 const NOBODY: usize = 0;
 const BEGINNING: usize = 1;
@@ -39,7 +40,8 @@ impl Default for ThisThread {
     }
 }
 
-/// A short stretch of the tuned path. It must not call the driver, or wait for anything.
+/// A short stretch of the tuned path. It must not call the driver, wait for anything, or begin another. A solo one must
+/// not `join`, as a plain lock does: once the solo is ending, that would wait for the section itself.
 pub struct Section(bool, PhantomData<*const ()>);
 
 impl Section {
@@ -47,6 +49,7 @@ impl Section {
     pub fn begin(thread: ThisThread) -> Self {
         let mut is_solo = SOLOIST.load(Relaxed) == thread.0;
         if is_solo {
+            debug_assert!(!IS_IN_SECTION.load(Relaxed), "solo sections are nested");
             IS_IN_SECTION.store(true, Relaxed);
             compiler_fence(SeqCst);
             is_solo = SOLOIST.load(Relaxed) == thread.0;
@@ -85,7 +88,7 @@ pub fn join() {
 fn join_slowly() {
     let this = ThisThread::default().0;
     match SOLOIST.load(Acquire) {
-        soloist if soloist == this => {}
+        soloist if soloist == this => debug_assert!(!IS_IN_SECTION.load(Relaxed), "a solo section joins"),
         NOBODY if SOLOIST.compare_exchange(NOBODY, BEGINNING, AcqRel, Relaxed).is_ok() => begin(this),
         _ => end(),
     }
