@@ -63,6 +63,10 @@ target_compile_definitions(test_c99 PRIVATE PROJECT_VERSION="${PROJECT_VERSION}"
 target_link_libraries(test_c99 PRIVATE cudapool::cudapool)
 cudapool_add_test(c99 ON sim gpu COMMAND test_c99)
 
+# Only built: docs/traces.md tells readers to run it.
+cudapool_test_program(example_train ../examples/report/train.c NO_SUPPORT)
+target_link_libraries(example_train PRIVATE cudapool::cudapool)
+
 if(CUDAPOOL_CUDA_INCLUDE_DIR)
   set(compile -fsyntax-only -Wall -Wextra -Werror -pedantic -I${PROJECT_SOURCE_DIR}/include
     -isystem ${CUDAPOOL_CUDA_INCLUDE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/header/with_cuda.c)
@@ -75,8 +79,6 @@ else()
   cudapool_skip_test(header_with_cuda host "CUDA's headers were not found")
 endif()
 
-foreach(part observe preload cpp)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
-endforeach()
+add_subdirectory(observe)
+add_subdirectory(preload)
+add_subdirectory(cpp)
