@@ -117,7 +117,7 @@ CASE(soak, "gpu backings preload serial") {
   for (auto &worker : workers) worker.join();
 
   const pool_stats_t end = device_stats();
-  printf("%lu allocations, %lu refused, %lu page moves; peak held %lu MiB; host memory %zu then %zu MiB\n",
+  printf("%lu allocations, %lu refused, %lu pages stitched; peak held %lu MiB; host memory %zu then %zu MiB\n",
          end.allocations, refusals.load(), end.page_moves, end.peak_held_bytes / MiB, warm_resident / MiB,
          last_resident / MiB);
   CHECK_EQ(wrong_stamps(), 0);

@@ -54,7 +54,7 @@ static std::vector<void *> riddle_with_holes(cu::Stream busy) {
   return kept;
 }
 
-CASE(idle_pages_move_with_their_pending_work, "sim gpu") {
+CASE(idle_pages_are_stitched_with_their_pending_work, "sim gpu") {
   cu::open();
   set_limit(POOL_LIMIT_HELD, 540 * MiB);
   for (bool aged : {false, true}) {
@@ -77,7 +77,7 @@ CASE(idle_pages_move_with_their_pending_work, "sim gpu") {
   CHECK_LE(device_stats().peak_held_bytes, 540 * MiB);
 }
 
-CASE(move_does_not_wait, "sim gpu") {
+CASE(stitching_does_not_wait, "sim gpu") {
   cu::open();
   const cu::Stream gated = new_stream();
   Gate gate(gated);
@@ -108,7 +108,7 @@ CASE(live_pages_survive_a_reset, "sim gpu") {
   if (cu::simulated()) CHECK_EQ(sim::live().handles, 0);
 }
 
-// The holes differ in every round and are too small for its large block, so pages never stop moving.
+// The holes differ in every round and are too small for its large block, so new stitches never stop.
 CASE(address_space_is_reclaimed, "sim native") {
   setenv("CUDAPOOL_SIM_MEMORY", "512M", 1);
   cu::open();
@@ -130,9 +130,9 @@ CASE(address_space_is_reclaimed, "sim native") {
     }
     return most;
   };
-  const uint64_t early_reserved = most_reserved_in(400), early_moves = device_stats().page_moves;
+  const uint64_t early_reserved = most_reserved_in(400), early_stitched = device_stats().page_moves;
   CHECK_LE(most_reserved_in(1600), early_reserved * 5 / 4);
-  CHECK_GE(device_stats().page_moves, 2 * early_moves + 1);
+  CHECK_GE(device_stats().page_moves, 2 * early_stitched + 1);
   check_pool_empties();
   CHECK_EQ(sim::live().mappings, 0);
   CHECK_EQ(sim::live().reservations, 0);

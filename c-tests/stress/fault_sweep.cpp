@@ -89,9 +89,9 @@ class Scenario {
   void stitch() {
     void *hole = add_on(first, 48 * MiB), *kept = add_on(first, 16 * MiB);
     drop_on(first, hole);
-    const uint64_t moves = page_moves();
+    const uint64_t before = page_moves();
     drop_on(first, add_on(first, 64 * MiB));
-    stitched = page_moves() > moves;
+    stitched = page_moves() > before;
     void *again = add_on(first, 56 * MiB);
     PERSIST(pool_trim(0, 0));
     OK(sim::launch(first, uintptr_t(again), 56 * MiB, CUDAPOOL_SIM_WRITE));

@@ -41,6 +41,7 @@ impl<T: Element, K: Memory> Buffer<T, K> {
 
     /// Makes memory from elsewhere a buffer. It is counted but never cached: once its last free is finished, `deleter`
     /// gets its address. With `None`, the driver's free for its kind is used. After a failure it is still the caller's.
+    /// The deleter can run inside a later allocation or free, and the driver's free waits for the device.
     ///
     /// # Safety
     /// The caller must own `len` elements of this kind at `address`, as for [`from_raw`](Self::from_raw). With no

@@ -73,7 +73,7 @@ pub unsafe extern "C" fn pool_set_option(name: *const c_char, value: *const c_ch
     guard(|| unsafe { pool::set_option(&text(name, "name")?, &text(value, "value")?) })
 }
 
-/// Sets what is called when finishing frees, releasing and moving could not save a request. It may free something and
+/// Sets what is called when finishing frees, releasing and stitching could not save a request. It may free something and
 /// ask for another try. NULL clears it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_set_oom_callback(callback: pool_oom_callback, user: *mut c_void) -> pool_status {

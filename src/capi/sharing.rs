@@ -23,6 +23,7 @@ pub unsafe extern "C" fn pool_release(ptr: *mut c_void) -> pool_status {
 
 /// Makes memory from elsewhere a block of the pool. It is counted but never cached: once its last free is finished,
 /// `deleter` is called. With NULL, the driver's free for that kind is used, or `free` for system memory.
+/// That can happen inside a later allocation or stream-ordered free, and the driver's free waits for the device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_adopt(
     ptr: *mut c_void,

@@ -77,7 +77,7 @@ pub struct pool_stats_t {
     /// Allocations that needed the driver.
     pub misses: u64,
     pub failures: u64,
-    /// Idle pages that were mapped at a new address.
+    /// Idle pages that were stitched: mapped a second time, side by side, to make one block.
     pub page_moves: u64,
     pub reserved: [u64; 18],
 }

@@ -25,7 +25,7 @@ pub struct Stats {
     pub failures: u64,
     pub driver_allocations: u64,
     pub driver_frees: u64,
-    /// Idle pages that were mapped at a new address.
+    /// Idle pages that were stitched: mapped a second time, side by side, to make one block.
     pub page_moves: u64,
 }
 

@@ -1,5 +1,17 @@
 //! The pool: stream order, thread caches, budgets, ownership and life cycle. docs/architecture.md gives the picture.
 //!
+//! | To follow | Read |
+//! |---|---|
+//! | A hit | `fast`, `local`, `slot`, `cache`, `index` |
+//! | Any other allocation | `allocate`, `obtain`, then `grow` or `pages` within the `allowance`, and `rescue` if refused |
+//! | Any other free | `free`, `wait`, `users`, `park` |
+//! | What a pool holds | `state`, `block`, `heap`, `shelf`, `stitches`, `mapping` |
+//! | Stream order | `order`, `stream`, `lanes` |
+//! | Limits, and giving memory back | `budget`, `trim`, `release`, `returns`, `janitor` |
+//! | Blocks that are more than plain | `records`, `ownership`, `group`, `ipc` |
+//! | Contexts, resets and exit | `registry`, `binding`, `context`, `life` |
+//! | Options, and looking inside | `settings`, `direct`, `debug`, `inspect`, `snapshot` |
+//!
 //! Locks are taken in this order: binding, mapping, a stream's timeline, a thread cache, records, a pool's state.
 //! Only the first three are ever held during a driver call, and none during a user's callback.
 
@@ -32,7 +44,6 @@ mod order;
 mod ownership;
 mod pages;
 mod park;
-
 mod records;
 mod registry;
 mod release;
