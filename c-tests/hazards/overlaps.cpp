@@ -103,6 +103,30 @@ CASE(per_thread_streams_of_one_capture_share_no_scratch, "sim gpu backings") {
   CHECK(holds(theirs, 2, MiB, hub));
 }
 
+CASE(recycled_handle_in_a_capture_is_ordered_behind_its_scratch, "sim gpu backings") {
+  cu::open();
+  const cu::Stream hub = new_stream(), first = new_stream(), bridge = new_stream();
+  OK(cu::StreamBeginCapture(hub, cu::capture_relaxed));
+  order_behind(first, hub);
+  void *scratch = take_on(first, MiB);
+  slow_fill(scratch, 1, MiB, first);
+  give_on(first, scratch);
+  order_behind(bridge, first);
+  OK(cu::StreamDestroy(first));
+
+  cu::Stream second = new_stream();
+  for (int tries = 0; second != first && tries < 64; tries++) second = new_stream();
+  if (cu::simulated()) CHECK_EQ(second, first);
+  order_behind(second, hub);
+  void *block = take_on(second, MiB);
+  if (second == first) CHECK_EQ(block, scratch);
+  fill(block, 2, MiB, second);
+  order_behind(hub, second);
+  order_behind(hub, bridge);
+  OK(cu::GraphLaunch(finish_capture(hub), hub));
+  CHECK(holds(block, 2, MiB, hub));
+}
+
 // A real cuMemFree lasts as long as the longest kernel that is running.
 CASE(request_waits_for_memory_that_a_trim_is_returning, "sim") {
   const cu::Context context = cu::open();

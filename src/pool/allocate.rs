@@ -5,7 +5,6 @@ use super::block::{Block, Need, Origin};
 use super::budget::{Account, Budget, budgets};
 use super::context::Context;
 use super::order::{self, Order};
-use super::park::Branch;
 use super::records::{self, Record};
 use super::users::Users;
 use super::{Pool, debug, local, registry, rescue};
@@ -209,7 +208,7 @@ fn obtain_or_ask(
 ) -> Result<(Block, bool)> {
     if let (Some(Order::Capturing(graph)), Some(handle)) = (order, request.stream)
         && !need.watched
-        && let Some(block) = pool.lock().parking.take_scratch(graph, Branch::of(handle), need)
+        && let Some(block) = pool.reuse_scratch(graph, handle, need)?
     {
         return Ok((block, false));
     }

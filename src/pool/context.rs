@@ -21,6 +21,8 @@ pub struct Context {
     /// Single bytes to free when a wait must not break graph captures: one for each thread that has waited at once.
     spares: SpinLock<Vec<Address>>,
     events: SpinLock<Vec<Event>>,
+    /// Kept apart, since an event that was last recorded in a capture cannot be queried.
+    capture_events: SpinLock<Vec<Event>>,
     whole_event: OnceCell<Event>,
     own_stream: OnceCell<StreamHandle>,
 }
@@ -51,6 +53,7 @@ impl Context {
             anchor: (anchor, buffer_id),
             spares,
             events: SpinLock::default(),
+            capture_events: SpinLock::default(),
             whole_event: OnceCell::new(),
             own_stream: OnceCell::new(),
         })
@@ -81,7 +84,19 @@ impl Context {
     }
 
     pub fn event(&self) -> Result<Event> {
-        let pooled = self.events.lock().pop();
+        self.event_from(&self.events)
+    }
+
+    pub fn capture_event(&self) -> Result<Event> {
+        self.event_from(&self.capture_events)
+    }
+
+    pub fn recycle_capture_event(&self, event: Event) {
+        self.capture_events.lock().push(event);
+    }
+
+    fn event_from(&self, events: &SpinLock<Vec<Event>>) -> Result<Event> {
+        let pooled = events.lock().pop();
         pooled.map_or_else(|| self.make(Driver::create_event), Ok)
     }
 

@@ -7,8 +7,9 @@ use super::block::{Block, Origin};
 use super::group::Sweep;
 use super::heap::HeapId;
 use super::order::{self, Order};
-use super::park::{Branch, Parked, Ticket};
+use super::park::{Parked, Ticket};
 use super::records::{self, Record};
+use super::scratch::Scratch;
 use super::stream::Stream;
 use super::{Pool, debug, index, local, registry};
 use crate::base::{Address, Code, Kind, Result};
@@ -176,7 +177,7 @@ fn retire(record: Record, address: Address, release: Release, handle: Option<Str
         Release::Waited | Release::Fenced | Release::Driver => None,
     };
     let mut tickets = users.tickets(pool, order);
-    let mut scratch_on = None;
+    let mut scratch = None;
     let mut own_stream = None;
     match &release {
         Release::Stream(_, Order::Running(stream)) => {
@@ -194,7 +195,7 @@ fn retire(record: Record, address: Address, release: Release, handle: Option<Str
                 // The stream may still be running what it was given before the capture began.
                 tickets.push(Ticket::behind_all(stream_pool));
             } else if !users.is_shared() && *stream_pool == pool && order_suffices {
-                scratch_on = handle.map(Branch::of);
+                scratch = handle.and_then(|handle| Scratch::freed_on(pool, handle));
             }
             tickets.insert(0, order.ticket());
         }
@@ -204,7 +205,7 @@ fn retire(record: Record, address: Address, release: Release, handle: Option<Str
     if tickets.is_empty() {
         block.dispose(own_stream);
     } else {
-        pool.lock().parking.add(Parked { block, tickets, scratch_on });
+        pool.lock().parking.add(Parked { block, tickets, scratch });
     }
     if let (Some(Order::Running(stream)), Some(handle)) = (order, handle)
         && stream.count_free()
@@ -264,7 +265,7 @@ impl Block {
     pub(super) fn abandon(self, order: Option<&Order>) {
         let pool = self.pool;
         let tickets = order.map(Order::ticket).into_iter().chain([Ticket::behind_all(pool)]).collect();
-        pool.lock().parking.add(Parked { block: self, tickets, scratch_on: None });
+        pool.lock().parking.add(Parked { block: self, tickets, scratch: None });
     }
 
     /// Gives a whole allocation to the driver. The pool's context must be current.

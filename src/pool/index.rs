@@ -186,6 +186,16 @@ pub fn find(address: Address) -> Option<(Listing, bool)> {
     live(&window.large).filter(|large| large.entry.detail() == offset(address)).map(|large| (large, false))
 }
 
+/// Gives back the host memory of the tables for addresses that the pool is about to give up. They read as zeros, which
+/// is all that they hold.
+pub fn vacate(start: Address, size: Bytes) {
+    let windows = (start.div_ceil(WINDOW)..(start + size) / WINDOW).filter_map(|number| window(number * WINDOW));
+    for table in windows.filter_map(|window| existing(&window.small)) {
+        // SAFETY: the table is a mapping of its own, and no block in its window is live or can become so.
+        unsafe { libc::madvise(table.as_ptr().cast_mut().cast(), size_of_val(table), libc::MADV_DONTNEED) };
+    }
+}
+
 /// The nearest live block that starts at or below `address`, and not below `floor`.
 pub fn at_or_below(address: Address, floor: Address) -> Option<(Address, Entry)> {
     let small_floor = floor.max(address.saturating_sub(LARGEST_SMALL));

@@ -49,6 +49,7 @@ mod registry;
 mod release;
 mod rescue;
 mod returns;
+mod scratch;
 mod settings;
 mod shelf;
 mod slot;

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Acquire;
-use std::thread::ThreadId;
 
 use super::Pool;
 use super::block::{Block, Need, Origin};
+use super::scratch::{Branch, Scratch};
 use super::stream::Stream;
 use crate::base::Result;
-use crate::driver::{Capture, StreamHandle, driver};
+use crate::driver::{Capture, driver};
 use crate::ranges::Tick;
 
 /// A captured graph, which may be launched until it is destroyed.
@@ -79,21 +79,11 @@ impl Ticket {
     }
 }
 
-/// A stream in a capture, where its id cannot be asked for. Each thread has its own per-thread stream.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Branch(StreamHandle, Option<ThreadId>);
-
-impl Branch {
-    pub fn of(handle: StreamHandle) -> Self {
-        Self(handle, (handle == StreamHandle::PER_THREAD).then(|| std::thread::current().id()))
-    }
-}
-
 pub struct Parked {
     pub block: Block,
     pub tickets: Vec<Ticket>,
     /// It was allocated and freed in one capture, so later work that this stream captures there may use it again.
-    pub scratch_on: Option<Branch>,
+    pub scratch: Option<Scratch>,
 }
 
 /// What a block's first ticket follows, by pool and lane. Tickets that follow the same thing come due in turn.
@@ -136,16 +126,16 @@ impl Parking {
     }
 
     /// The smallest block, at most twice too large, that this capture has freed on this stream.
-    pub fn take_scratch(&mut self, graph: &Graph, branch: Branch, need: &Need) -> Option<Block> {
+    pub fn take_scratch(&mut self, graph: &Graph, branch: Branch, need: &Need) -> Option<Parked> {
         let held = self.held_by(graph.clone());
-        let fits = |Parked { block, scratch_on, .. }: &Parked| {
-            *scratch_on == Some(branch)
+        let fits = |Parked { block, scratch, .. }: &Parked| {
+            scratch.as_ref().is_some_and(|scratch| scratch.branch == branch)
                 && (block.source, matches!(block.origin, Origin::Whole)) == (need.source, need.whole)
                 && (need.size..=if need.whole { need.size } else { 2 * need.size }).contains(&block.size)
         };
         let (at, _) =
             held.iter().enumerate().filter(|(_, parked)| fits(parked)).min_by_key(|(_, parked)| parked.block.size)?;
-        Some(held.swap_remove(at).block)
+        Some(held.swap_remove(at))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Parked> {

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Pool;
 use super::heap::{Extent, HeapId, Lifted};
 use super::shelf::{self, Key};
 use super::state::State;
+use super::{Pool, index};
 use crate::base::{Bytes, Kind, MIB, Result};
 use crate::observe::callbacks;
 use crate::ranges::{Lane, NodeId, Tick};
@@ -141,6 +141,9 @@ impl Pool {
 
         let (mut results, mut others, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
         for doomed in doomed {
+            if let Doomed::Extent(_, lifted) = &doomed {
+                index::vacate(lifted.start, lifted.extent.size);
+            }
             match doomed {
                 Doomed::Extent(heap, lifted @ Lifted { extent: Extent { size, page: Some(page) }, .. }) => {
                     results.push(self.release_page(&mut mapping, heap, lifted, page).map(|()| size));
