@@ -57,7 +57,7 @@ def allocator_tables(results: Results) -> list[str]:
         grid("held/live", growing, [*scripts, "handoff"], held),
         grid("held/live, cold pass only", growing, traces, cold_held),
         grid("cold pass, ms", growing, traces, figures("cold_ms", decimals=1)),
-        grid("warm driver allocations / moves", OURS, [*scripts, "mixed"], warm_calls),
+        grid("warm driver allocations / pages stitched", OURS, [*scripts, "mixed"], warm_calls),
         grid("ns per call, median / 99.9th", ALLOCATORS, [*traces, "mixed"], latencies),
     ]
 

@@ -157,7 +157,12 @@ fn made<T>(table: &AtomicPtr<T>) -> &'static T {
     #[cold]
     fn make<T>(table: &AtomicPtr<T>) -> &'static T {
         let fresh = map_zeroed(size_of::<T>() as Bytes).expect("the host has memory for the address index");
-        // A thread that loses this race wastes addresses, but no memory: its table is never touched.
+        // One slow call is better than one for each page of a table that will be used all over.
+        if size_of::<T>() == size_of::<[AtomicU64; CELLS]>() {
+            // SAFETY: the mapping is this large, and nobody else has seen it.
+            unsafe { (fresh as *mut T).write_bytes(0, 1) };
+        }
+        // A thread that loses this race wastes its table, which is rare enough not to matter.
         let _ = table.compare_exchange(std::ptr::null_mut(), fresh as *mut T, AcqRel, Acquire);
         made(table)
     }
