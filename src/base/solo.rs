@@ -29,6 +29,17 @@ fn membarrier(command: libc::c_int) -> bool {
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
+/// Asking for the barrier takes milliseconds once a process has several threads, as it does under CUDA, and no time
+/// before that. Asking again is free.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static REGISTER_EARLY: extern "C" fn() = {
+    extern "C" fn register_early() {
+        membarrier(MEMBARRIER_REGISTER_PRIVATE_EXPEDITED);
+    }
+    register_early
+};
+
 /// The calling thread. It cannot be sent to another.
 #[derive(Clone, Copy)]
 pub struct ThisThread(usize, PhantomData<*const ()>);

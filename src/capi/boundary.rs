@@ -108,8 +108,11 @@ pub(super) unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<Cow<
 /// # Safety
 /// As for `text`.
 pub(super) unsafe fn optional_text<'a>(pointer: *const c_char) -> Cow<'a, str> {
+    if pointer.is_null() {
+        return Cow::default();
+    }
     // SAFETY: passed on from the caller.
-    unsafe { text(pointer, "") }.unwrap_or_default()
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy()
 }
 
 pub(super) fn c_label(label: Option<&'static Label>) -> *const c_char {

@@ -7,7 +7,7 @@ use super::context::Context;
 use super::order::{self, Order};
 use super::records::{self, Record};
 use super::users::Users;
-use super::{Pool, debug, local, registry, rescue};
+use super::{Pool, debug, fast, local, registry, rescue};
 use crate::base::{ALIGNMENT, Address, Bytes, Code, Device, Error, GIB, Kind, MAX_SIZE, Result, invalid};
 use crate::driver::{ArrayShape, StreamHandle, driver};
 use crate::observe::{self, Action, Event, Tag, callbacks, labels};
@@ -88,6 +88,8 @@ impl Request<'_> {
                     _ => Ok((pool, Some(order))),
                 }
             }
+            // These kinds have no tuned path to open.
+            None if matches!(self.kind, Kind::Array | Kind::Managed) => Ok((current_pool()?.0, None)),
             None => Ok((local::slot(current_pool()?, None).pool, None)),
         }
     }
@@ -137,7 +139,15 @@ impl Request<'_> {
 
 /// A new block.
 pub fn allocate(request: &Request) -> Result<Address> {
-    allocate_from(request.source()?, request)
+    let source = request.source()?;
+    if matches!(source, Source::Pinned(_))
+        && let Request { alignment: 0, name: "", device: None, stream: None, zero: false, exclusive: false, .. } =
+            request
+        && let Some(address) = fast::allocate_pinned(request.size, source)
+    {
+        return Ok(address);
+    }
+    allocate_from(source, request)
 }
 
 /// A CUDA array's handle. The request gives the name, device and stream.
@@ -172,6 +182,9 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
     let need = request.need(pool, source, &order)?;
     let (kind, account) = (need.kind(), pool.account(need.kind()));
     let tell = |action, address| {
+        if !observe::is_watched() {
+            return;
+        }
         let (device, held_bytes) = (account.device(), account.budget().held());
         observe::emit(&Event {
             action,

@@ -1,14 +1,17 @@
-//! The tuned path for plain device memory. Whatever it cannot do at once, it leaves untouched for the general path.
+//! The tuned path for plain device and pinned memory. Whatever it cannot do at once, it leaves untouched for the general path.
 
 use std::sync::Arc;
 
-use super::index;
+use super::heap::HeapId;
+use super::index::{self, Home};
 use super::local::{self, Local, Route};
 use super::slot::Slot;
 use super::stream::{Stream, StreamKey};
 use crate::base::solo::Section;
 use crate::base::{Address, Bytes, MAX_SIZE, Result};
 use crate::driver::StreamHandle;
+use crate::ranges::{Effort, Lane, block_size};
+use crate::source::Source;
 
 impl Local {
     #[inline(always)]
@@ -95,18 +98,50 @@ fn announce(stream: Arc<Stream>, handle: StreamHandle) {
     }
 }
 
-/// `None` if the general path must do it.
+/// Pinned memory has no thread cache, since each free of it waits for the device anyway.
+pub(super) fn allocate_pinned(size: Bytes, source: Source) -> Option<Address> {
+    let size = block_size(Some(size).filter(|size| (1..=MAX_SIZE).contains(size))?);
+    let pool = local::plain()?.unordered_slot()?.pool;
+    let heap = HeapId::of(source, size);
+    let mut state = pool.lock();
+    let node = state.heap(heap).ranges.take(Lane::CLEAN, size, Effort::Quick)?;
+    state.ledger(source.kind()).allocated(size);
+    let block = state.block(pool, heap, node);
+    drop(state);
+    block.listing()?.publish();
+    Some(block.address)
+}
+
+/// `pool_free` of device or pinned memory of the current context. `None` if the general path must do it.
 pub fn free(address: Address) -> Option<Result<()>> {
     let local = local::plain()?;
     let (listing, is_small) = index::find(address)?;
-    let slot = local.unordered_slot().filter(|slot| slot.serves(listing, is_small))?;
-    let has_waited = match slot.pool.wait_to_free(&slot.context, slot.source, address) {
+    let slot = local.unordered_slot()?;
+    let (pool, heap) = (slot.pool, listing.entry.home().heap());
+    let source = heap.source();
+    let is_pinned = matches!(source, Source::Pinned(_)) && listing.entry.is_plain_in(Home::new(pool.id, heap));
+    if !is_pinned && !slot.serves(listing, is_small) {
+        return None;
+    }
+    let has_waited = match pool.wait_to_free(&slot.context, source, address) {
         Ok(has_waited) => has_waited,
         Err(error) => return Some(Err(error)),
     };
-    listing.claim().then(|| slot.free(address, listing, is_small, &Section::begin(local.thread)))?;
-    let pool = slot.pool;
+    if !listing.claim() {
+        return None;
+    }
+    if is_pinned {
+        let (mut state, node) = (pool.lock(), listing.entry.node());
+        let (size, tick) = (state.heap(heap).ranges[node].size, pool.tick(&state));
+        state.ledger(source.kind()).freed(size);
+        state.put(heap, node, None, tick);
+    } else {
+        slot.free(address, listing, is_small, &Section::begin(local.thread));
+    }
     drop(local);
     pool.shed_if_overgrown(has_waited);
+    if is_pinned {
+        pool.budget(source.kind()).enforce_after_free(has_waited, None);
+    }
     Some(Ok(()))
 }

@@ -140,7 +140,9 @@ impl Record {
         debug::freed(block);
         self.count(-1);
         block.pool.lock_to_count().ledger(kind).freed(block.size);
-        observe::emit(&self.free_event(address, stream));
+        if observe::is_watched() {
+            observe::emit(&self.free_event(address, stream));
+        }
     }
 
     /// Undoes `end`, for a block that the driver would not free.
