@@ -42,7 +42,7 @@ impl State {
     /// How much idle memory should go before the pool grows for `need`.
     pub fn excess_to_shed(&mut self, need: &Need) -> Bytes {
         let excess = self.excess(need.kind(), need.size);
-        match need.heap().filter(|&heap| heap != heap.large()) {
+        match need.heap().filter(|&heap| !heap.is_large()) {
             // Each growth for small blocks adds too little to be worth upsetting the places of the large ones.
             Some(small) if (self.heap(small).extents.len() + 1).is_multiple_of(SMALL_GROWTHS_PER_SHED) => {
                 excess.min(FLOOR)

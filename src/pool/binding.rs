@@ -66,7 +66,7 @@ pub fn device_or_current(device: Option<Device>) -> Result<Device> {
 }
 
 /// Keeps current a context on `device`: the thread's own if it is there, or else the device's primary one.
-/// With no device named, the thread is given a context for good, as by `current_pool`.
+/// With no device named, it does nothing.
 pub fn enter_device(device: Option<Device>) -> Result<Option<Entered>> {
     let driver = driver()?;
     let Some(device) = device.filter(|&device| !driver.current_device().is_ok_and(|current| current == device)) else {
@@ -82,7 +82,7 @@ pub fn enter_device(device: Option<Device>) -> Result<Option<Entered>> {
     Ok(Some(entered))
 }
 
-/// Runs `work` with a context of `device`, or the thread's own, current.
+/// Runs `work` with a context of `device`, or the thread's own, current. A thread with none is given one for good.
 pub fn with_context<T>(device: Option<Device>, work: impl FnOnce(&'static Driver) -> Result<T>) -> Result<T> {
     registry::start();
     let _entered = enter_device(device)?;

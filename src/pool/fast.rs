@@ -1,4 +1,5 @@
-//! The tuned path for plain device and pinned memory. Whatever it cannot do at once, it leaves untouched for the general path.
+//! The tuned path for plain device and pinned memory. Whatever it cannot do at once, it leaves untouched for the
+//! general path.
 
 use std::sync::Arc;
 

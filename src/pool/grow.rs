@@ -41,7 +41,7 @@ impl Pool {
         let size = match fit {
             Fit::Tight => need.size,
             // Room for a few such blocks, if one alone would waste much of the last grain.
-            Fit::Roomy if heap == heap.large() => {
+            Fit::Roomy if heap.is_large() => {
                 let mut sizes = (1..).map(|count| count * need.size);
                 let snug = sizes.find(|size| size.next_multiple_of(SEGMENT_GRAIN) - size <= size / 8);
                 snug.unwrap_or(need.size).next_multiple_of(SEGMENT_GRAIN)
@@ -54,8 +54,7 @@ impl Pool {
         let tick = self.tick(&state);
         let grown = state.heap(heap);
         grown.extents.insert(start, Extent { size, page: None });
-        let least =
-            if heap == heap.large() { least_block(size, budget.total.min(budget.limit(Limit::Held))) } else { 0 };
+        let least = if heap.is_large() { least_block(size, budget.total.min(budget.limit(Limit::Held))) } else { 0 };
         let span = grown.ranges.add_span(start, size, least);
         let span = grown.ranges.put(span, Lane::CLEAN, tick);
         let node = grown.ranges.take_front(span, need.size);

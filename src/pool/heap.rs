@@ -42,6 +42,10 @@ impl HeapId {
         }
     }
 
+    pub fn is_large(self) -> bool {
+        self == self.large()
+    }
+
     /// The heap of the same source for large blocks.
     #[inline(always)]
     pub fn large(self) -> Self {

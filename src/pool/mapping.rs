@@ -51,7 +51,7 @@ impl Pool {
     pub(super) fn reserve_addresses(&self, heap: HeapId, size: Bytes) -> Result<()> {
         let (driver, total) = (driver()?, self.budget(Kind::Device).total);
         let least = size.next_multiple_of(PAGE_GRAIN);
-        let mut span = if heap == heap.large() { 2 * total } else { total / 8 };
+        let mut span = if heap.is_large() { 2 * total } else { total / 8 };
         let start = loop {
             span = (span / PAGE_GRAIN * PAGE_GRAIN).max(least);
             match driver.reserve_addresses(span) {

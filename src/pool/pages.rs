@@ -78,7 +78,7 @@ impl Pool {
         let heap = state.heap(id);
         let Some((mut missing, hole)) = heap.site(need.lane(), need.size) else { return Step::Reserve };
 
-        if missing > spare && id == id.large() && (fit == Fit::Tight || need.size >= SMALLEST_STITCH) {
+        if missing > spare && id.is_large() && (fit == Fit::Tight || need.size >= SMALLEST_STITCH) {
             let vacancies = Vacancies::of(heap, need.lane());
             let (mut pages, mut idle) = (vacancies.pages(heap), 0);
             pages.retain(|page| {

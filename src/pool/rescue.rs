@@ -1,4 +1,4 @@
-//! What happens when the driver or a limit refuses growth. Only here does an allocation wait.
+//! What happens when the driver or a limit refuses growth. An allocation may then wait for the GPU.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -29,8 +29,8 @@ impl Pool {
         let account = budget.account;
         let of_account = |source: Source, _| account.covers(source.kind());
         macro_rules! try_again {
-            ($effort:expr) => {
-                if let Some(block) = self.take(need, $effort) {
+            () => {
+                if let Some(block) = self.take(need, Effort::Careful) {
                     return Ok((block, false));
                 }
                 match self.grow(need, Fit::Tight) {
@@ -46,7 +46,7 @@ impl Pool {
             let other_pages =
                 |source, heap| source == Source::Pages && heap != need.heap() && account.covers(Kind::Device);
             self.release(other_pages, Quota::bytes(need.size))?;
-            try_again!(Effort::Careful);
+            try_again!();
             if let Some(block) = self.take_behind_wait(need)? {
                 return Ok((block, false));
             }
@@ -57,7 +57,7 @@ impl Pool {
             let mut released = 0;
             for quota in [Quota::bytes(0), Quota::bytes(need.size + PAGE_GRAIN), Quota::ALL] {
                 released += account.pools().map(|pool| pool.release(of_account, quota)).sum::<Result<Bytes>>()?;
-                try_again!(Effort::Careful);
+                try_again!();
             }
             if let Some(block) = self.take(need, Effort::Exhaustive) {
                 return Ok((block, false));

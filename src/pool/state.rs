@@ -80,7 +80,7 @@ impl State {
             return self.shelf.take(pool, need, effort);
         };
         let may_borrow = effort == Effort::Exhaustive || self.heap(heap.large()).reserved;
-        let borrowed = (may_borrow && heap != heap.large()).then_some(heap.large());
+        let borrowed = (may_borrow && !heap.is_large()).then_some(heap.large());
         let block = std::iter::once(heap).chain(borrowed).find_map(|heap| {
             let ranges = &mut self.heap(heap).ranges;
             if effort > Effort::Quick {
