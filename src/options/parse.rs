@@ -11,8 +11,10 @@ pub(super) enum Form {
     Size,
     /// A whole number or `UNLIMITED`.
     Count,
-    /// Millionths, from a number within these bounds, or a percentage.
+    /// Millionths, from a number within these bounds.
     Number(f64, f64),
+    /// Millionths, from a percentage or a fraction.
+    Share,
     /// The position of the word.
     Choice(&'static [&'static str]),
     /// Kept as text; the word says whether there is any.
@@ -22,6 +24,7 @@ pub(super) enum Form {
 pub const UNLIMITED: u64 = u64::MAX;
 pub(super) const SHARE: u64 = 1 << 63;
 pub(super) const MILLION: f64 = 1e6;
+const MOST_PERCENT: f64 = 10_000.0;
 
 impl Form {
     /// The packed value, or what was expected.
@@ -33,9 +36,10 @@ impl Form {
             Form::Size => (unlimited.or_else(|| size(&text)), "a size such as 8G, 512MiB or 80%, or none".into()),
             Form::Count => (unlimited.or_else(|| count(&text)), "a whole number, or none".into()),
             Form::Number(low, high) => {
-                let value = number(&text).filter(|value| (low..=high).contains(value));
+                let value = text.parse().ok().filter(|value| (low..=high).contains(value));
                 (value.map(millionths), format!("a number from {low} to {high}"))
             }
+            Form::Share => (share(&text), format!("a percentage from 0% to {MOST_PERCENT}%, or a fraction below 1")),
             Form::Choice(words) => (
                 words.iter().position(|&word| word == text).map(|at| at as u64),
                 format!("one of {}", words.join(", ")),
@@ -64,18 +68,22 @@ fn millionths(value: f64) -> u64 {
     ((value * MILLION).round() as u64).max(u64::from(value > 0.0))
 }
 
-fn number(text: &str) -> Option<f64> {
-    match text.strip_suffix('%') {
-        Some(percent) => percent.trim_end().parse().ok().map(|percent: f64| percent / 100.0),
-        None => text.parse().ok(),
-    }
+/// A percentage of at most `most`, as a fraction.
+fn percentage(text: &str, most: f64) -> Option<f64> {
+    let percent: f64 = text.strip_suffix('%')?.trim_end().parse().ok()?;
+    (0.0..=most).contains(&percent).then_some(percent / 100.0)
+}
+
+/// "5" could be meant as 5% or as 500%, so only a fraction may go without the sign.
+fn share(text: &str) -> Option<u64> {
+    let fraction = || text.parse().ok().filter(|fraction| (0.0..1.0).contains(fraction));
+    percentage(text, MOST_PERCENT).or_else(fraction).map(millionths)
 }
 
 /// Every unit is a power of 1024, as in `nvidia-smi` and on a card's box.
 fn size(text: &str) -> Option<u64> {
     if text.ends_with('%') {
-        let share = number(text).filter(|share| (0.0..=1.0).contains(share))?;
-        return Some(SHARE | millionths(share));
+        return Some(SHARE | millionths(percentage(text, 100.0)?));
     }
     let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let shift = match &text[digits.len()..] {
@@ -113,7 +121,18 @@ mod tests {
             assert!(Form::Size.parse(text).is_err(), "{text}");
         }
         assert!(Form::Number(1.0, 16.0).parse("0.5").is_err());
+        assert!(Form::Number(0.0, 1e6).parse("50%").is_err());
         assert!(Form::Switch.parse("2").is_err());
+    }
+
+    #[test]
+    fn a_share_of_one_or_more_needs_its_percent_sign() {
+        for (text, millionths) in [("3%", 30_000), ("0.03", 30_000), ("0", 0), ("500 %", 5_000_000)] {
+            assert_eq!(Form::Share.parse(text), Ok(millionths), "{text}");
+        }
+        for text in ["1", "5", "-1%", "-0.5", "10001%", "nan", "%"] {
+            assert!(Form::Share.parse(text).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The one list of options. The environment names, the setter, the command's flags and docs/options.md come from it.
 
 use super::Setting;
-use super::parse::Form::{self, Choice, Count, Number, Path, Size, Switch};
+use super::parse::Form::{self, Choice, Count, Number, Path, Share, Size, Switch};
 
 macro_rules! options {
     ($($name:ident $value_name:literal $form:expr, $default:literal, $help:literal;)*) => {
@@ -24,8 +24,8 @@ options! {
     PINNED_CACHE_LIMIT "SIZE" Size, "10%", "Most pinned memory kept cached";
     SYSTEM_LIMIT "SIZE" Size, "none", "Most system memory held";
     SYSTEM_CACHE_LIMIT "SIZE" Size, "10%", "Most system memory kept cached";
-    SLACK "SHARE" Number(0.0, 100.0), "3%", "How far held memory may pass the peak of active memory before idle pages are stitched together or idle segments returned";
-    IDLE "SECONDS" Number(0.0, 1e6), "0", "Give back memory that has been idle this long; 0 means never";
+    SLACK "SHARE" Share, "3%", "How far held memory may pass the peak of active memory before idle pages are stitched together or idle segments returned";
+    IDLE "SECONDS" Number(0.0, 1e6), "0", "Give back memory that has been idle for this many seconds; 0 means never";
     BACKING "BACKING" BACKINGS, "auto", "segments or pages for all device memory; auto gives pages to stream-ordered calls only";
     FREE "MODE" FREE_MODES, "wait", "How pool_free orders reuse: wait (for the device), fence (the GPU waits, the host runs on) or driver (a slower wait that spares graph captures)";
     EXCLUSIVE "" Switch, "0", "Give every block a driver allocation of its own, so that any block can be exported by IPC";
