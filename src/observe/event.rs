@@ -9,6 +9,7 @@ use crate::options::TRACE;
 
 /// What happened. The numbers are those of the C interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Action {
     Allocate = 0,

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use crate::base::{Bytes, Result, invalid, warn};
-pub use parse::UNLIMITED;
+pub(crate) use parse::UNLIMITED;
 use parse::{Form, MILLION, SHARE};
 pub use table::*;
 

@@ -21,7 +21,7 @@ pub(super) enum Form {
     Path,
 }
 
-pub const UNLIMITED: u64 = u64::MAX;
+pub(crate) const UNLIMITED: u64 = u64::MAX;
 pub(super) const SHARE: u64 = 1 << 63;
 pub(super) const MILLION: f64 = 1e6;
 const MOST_PERCENT: f64 = 10_000.0;
