@@ -5,8 +5,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+pub fn preload() -> Result<PathBuf> {
+    find(&["libcudapool_preload.so"])
+}
+
+/// Its SONAME is libcuda.so.1, so once it is loaded it answers every later request for the driver.
+pub fn simulated_driver() -> Result<PathBuf> {
+    find(&["libcudapool_sim.so", "cudapool/sim/libcuda.so.1"])
+}
+
 /// The first of `names` that exists beside the command or in a library folder of its prefix.
-pub fn find(names: &[&str]) -> Result<PathBuf> {
+fn find(names: &[&str]) -> Result<PathBuf> {
     let command = env::current_exe().context("cannot tell where the cudapool command is")?;
     let beside = command.parent().context("the cudapool command is in no folder")?;
     let prefix = beside.parent().unwrap_or(beside);

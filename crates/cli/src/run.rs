@@ -48,10 +48,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no command was given")?;
     let mut command = Command::new(program);
     command.args(arguments).envs(args.options.0);
-    preload(&mut command, &installed::find(&["libcudapool_preload.so"])?)?;
+    preload(&mut command, &installed::preload()?)?;
     if args.simulate {
-        // Its SONAME is libcuda.so.1, so it answers every later request for the driver.
-        preload(&mut command, &installed::find(&["libcudapool_sim.so", "cudapool/sim/libcuda.so.1"])?)?;
+        preload(&mut command, &installed::simulated_driver()?)?;
     }
     if !wants_statistics(&command) {
         return Ok(cannot_start(program, &command.exec()));

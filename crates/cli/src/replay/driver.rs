@@ -33,10 +33,8 @@ impl Driver {
         Self::load("libcuda.so.1".as_ref()).context("no usable GPU; --simulate replays without one")
     }
 
-    /// Its SONAME is libcuda.so.1, so once it is loaded the library's own request for the driver resolves to it.
     pub fn simulated() -> Result<Self> {
-        let path = crate::installed::find(&["libcudapool_sim.so", "cudapool/sim/libcuda.so.1"])?;
-        Self::load(path.as_ref()).context("cannot start the simulated driver")
+        Self::load(crate::installed::simulated_driver()?.as_ref()).context("cannot start the simulated driver")
     }
 
     fn load(path: &OsStr) -> Result<Self> {
