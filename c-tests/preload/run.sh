@@ -96,6 +96,14 @@ pools_child_processes() {
     lacks "$(cat errors.txt)" "$nothing_seen"
 }
 
+traces_where_it_was_started() {
+    mkdir -p 100%passed/inner
+    cd 100%passed
+    "$CLI" run --trace rank%r.csv -- env --chdir=inner RANK=4 "$client"
+    same "$(traced device rank4.csv)" 3
+    same "$(CUDAPOOL_TRACE=set.csv "$CLI" run --trace= -- printenv CUDAPOOL_TRACE)" ""
+}
+
 simulates() {
     env -u LD_LIBRARY_PATH "$CLI" run --simulate --trace "$scratch/trace.csv" -- "$client"
     same "$(traced device trace.csv)" 3

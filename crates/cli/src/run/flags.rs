@@ -1,5 +1,8 @@
 //! One flag for each of the library's options.
 
+use std::env;
+use std::path::Path;
+
 use clap::{Arg, ArgMatches, Command, Error, FromArgMatches};
 use cudapool::options::{self, OPTIONS, Setting};
 
@@ -11,7 +14,8 @@ fn flag(option: &'static Setting) -> Arg {
         .long(option.name.to_lowercase().replace('_', "-"))
         .help_heading("Pool options (--cache-limit sets CUDAPOOL_CACHE_LIMIT, and so on)")
         .value_parser(|value: &str| {
-            options::check(option.name, value).map(|()| value.to_owned()).map_err(|error| error.to_string())
+            options::check(option.name, value)
+                .map(|()| if option.name == "TRACE" { anchored(value) } else { value.to_owned() })
         });
     // Defaults are only shown: setting one would override the caller's environment.
     match (option.value_name, option.default) {
@@ -20,6 +24,15 @@ fn flag(option: &'static Setting) -> Arg {
         }
         (value_name, "") => flag.help(option.help).value_name(value_name),
         (value_name, default) => flag.help(format!("{} [default: {default}]", option.help)).value_name(value_name),
+    }
+}
+
+/// The program may change its folder before it opens the trace, which must still land where the user named it.
+fn anchored(pattern: &str) -> String {
+    let is_relative = !pattern.trim().is_empty() && !pattern.starts_with('/');
+    match env::current_dir().ok().as_deref().and_then(Path::to_str) {
+        Some(folder) if is_relative => format!("{}/{pattern}", folder.trim_end_matches('/').replace('%', "%%")),
+        _ => pattern.to_owned(),
     }
 }
 
