@@ -49,7 +49,7 @@ endforeach()
 foreach(case
     sets_options refuses_bad_arguments passes_arguments_and_input keeps_an_existing_preload
     runs_from_a_folder_with_a_space passes_on_the_exit_status passes_on_signals says_when_it_saw_nothing
-    pools_child_processes traces_where_it_was_started simulates)
+    pools_child_processes traces_where_it_was_started warns_of_a_switch_with_no_effect simulates)
   preload_script(run_${case} sim run.sh ${case} ${loading_client})
 endforeach()
 preload_script(run_pools_each_mpi_rank "${anywhere}" run.sh pools_each_mpi_rank ${loading_client})

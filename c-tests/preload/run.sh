@@ -35,6 +35,12 @@ refuses_bad_arguments() {
     contains "$("$CLI" run --help)" "mpirun -n 2 cudapool run"
 }
 
+warns_of_a_switch_with_no_effect() {
+    contains "$("$CLI" run --debug-fail -- true 2>&1)" "without --debug"
+    contains "$("$CLI" run --trace-stacks -- true 2>&1)" "without --trace"
+    same "$(CUDAPOOL_DEBUG=1 "$CLI" run --debug-fail --trace trace.csv --trace-stacks -- true 2>&1)" ""
+}
+
 passes_arguments_and_input() {
     same "$("$CLI" run printf '[%s]' --stats 'a b' '$HOME' '')" '[--stats][a b][$HOME][]'
     same "$(echo text | "$CLI" run --stats cat 2>/dev/null)" text

@@ -52,7 +52,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.simulate {
         preload(&mut command, &installed::simulated_driver()?)?;
     }
-    if !wants_statistics(&command) {
+    crate::warn(&idle_switches(&command));
+    if !is_on(&command, "CUDAPOOL_STATS") {
         return Ok(cannot_start(program, &command.exec()));
     }
 
@@ -98,8 +99,19 @@ fn variable(command: &Command, name: &str) -> Option<OsString> {
     set.map(OsStr::to_owned).or_else(|| env::var_os(name))
 }
 
-fn wants_statistics(command: &Command) -> bool {
-    variable(command, "CUDAPOOL_STATS").is_some_and(|value| cudapool::options::means_on(&value.to_string_lossy()))
+fn is_on(command: &Command, switch: &str) -> bool {
+    variable(command, switch).is_some_and(|value| cudapool::options::means_on(&value.to_string_lossy()))
+}
+
+/// Warnings for the switches that only refine an option which is off.
+fn idle_switches(command: &Command) -> Vec<String> {
+    let is_traced = variable(command, "CUDAPOOL_TRACE").is_some_and(|file| !file.is_empty());
+    let switches = [
+        ("CUDAPOOL_DEBUG_FAIL", is_on(command, "CUDAPOOL_DEBUG"), "--debug-fail checks nothing without --debug"),
+        ("CUDAPOOL_TRACE_STACKS", is_traced, "--trace-stacks records nothing without --trace FILE"),
+    ];
+    let idle = switches.into_iter().filter(|&(switch, has_effect, _)| is_on(command, switch) && !has_effect);
+    idle.map(|(.., warning)| warning.to_owned()).collect()
 }
 
 /// Gives the status that a shell would.
