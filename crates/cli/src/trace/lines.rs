@@ -68,6 +68,11 @@ impl Lines {
         self.ending
     }
 
+    /// Whether the line is free of the control characters that archives and programs are full of.
+    pub fn is_text(&self) -> bool {
+        self.line.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
+    }
+
     /// Moves to the next line that holds something, if there is one.
     pub fn advance(&mut self) -> Result<bool> {
         while self.ending == Ending::LineBreak {

@@ -69,6 +69,7 @@ impl Trace {
         };
         let mut lines = Lines::new(Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes)));
         ensure!(lines.advance().context("not a trace")?, "the file is empty");
+        ensure!(lines.is_text(), "not text: a trace is CSV, plain or gzipped, so unpack any other archive first");
         let columns = Columns::from_header(&mut lines).with_context(|| format!("line {}", lines.number()))?;
         Ok(Self { lines, columns })
     }

@@ -105,6 +105,15 @@ fn a_wrong_file_is_refused_at_its_first_line() {
 }
 
 #[test]
+fn an_archive_is_refused_as_such() {
+    let tar = format!("{:\0<512}{SAMPLE}{:\0<1024}", "trace.csv", "");
+    let zip = b"PK\x03\x04\x14\0\r\x08\n".to_vec();
+    for archive in [gzip(&tar), tar.into(), zip] {
+        assert!(refusal(archive).contains("unpack"));
+    }
+}
+
+#[test]
 fn an_endless_line_is_refused() {
     let trace = Trace::from_reader(HEADER.as_bytes().chain(repeat(b'x'))).unwrap();
     assert_eq!(trace.for_each(|_| Ok(())).unwrap_err().to_string(), "line 2 is longer than the limit of 1 MiB");
