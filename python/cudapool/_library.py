@@ -86,6 +86,8 @@ def c_device(device: int | None) -> int:
 
 
 def c_text(text: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"{text!r} is not a str")
     if "\0" in text:
         raise ValueError(f"{text!r} holds a NUL character")
     return text.encode()

@@ -89,6 +89,7 @@ def test_scopes_nest_and_end_on_an_exception() -> None:
         (lambda: cudapool.set_limit(8e9), TypeError, "float"),  # type: ignore[arg-type]
         (lambda: cudapool.stats(kind="tape"), ValueError, "'tape' is not one of"),  # type: ignore[arg-type]
         (lambda: cudapool.scope_usage("a\0b"), ValueError, "NUL"),
+        (lambda: cudapool.set_option("LIMIT", 8 << 30), TypeError, "not a str"),  # type: ignore[arg-type]
         (lambda: cudapool.set_option("SLACK", "plenty"), cudapool.Error, "plenty"),
     ],
 )
