@@ -85,6 +85,7 @@ class mirrored {
 
  private:
   static_assert(std::is_trivially_copyable_v<T>, "the sides are copied as bytes");
+  static_assert(alignof(T) <= 512, "the sides are aligned to 512 bytes");
   static constexpr std::uint32_t read_write = POOL_READ | POOL_WRITE;
 
   struct ender {
