@@ -92,7 +92,7 @@ impl Block {
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
-        if quickly_on(&self.stream, |handle| fast::free_async(self.address, handle).then_some(())).is_none() {
+        if quickly_on(&self.stream, |handle| fast::free_async_outlined(self.address, handle).then_some(())).is_none() {
             self.if_any(|address, handle| pool::free(address, Some(handle))).unwrap_or_else(not_freed);
         }
     }

@@ -100,7 +100,7 @@ impl<'a> Request<'a> {
         let is_plain = K::KIND == Kind::Device && align_of::<T>() as Bytes <= ALIGNMENT && self.name.is_empty();
         if is_plain
             && self.is_featureless()
-            && let Some(address) = quickly_on(stream, |handle| fast::allocate(size, Some(handle)))
+            && let Some(address) = quickly_on(stream, |handle| fast::allocate_outlined(size, handle))
         {
             let buffer = Buffer::of(Block { address, stream: kept }, len);
             if zero {

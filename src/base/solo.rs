@@ -40,48 +40,46 @@ static REGISTER_EARLY: extern "C" fn() = {
     register_early
 };
 
-/// The calling thread. It cannot be sent to another.
+/// Unique among the threads that are running.
 #[derive(Clone, Copy)]
-pub struct ThisThread(usize, PhantomData<*const ()>);
+pub struct ThreadId(usize);
 
-impl Default for ThisThread {
-    fn default() -> Self {
+impl ThreadId {
+    pub fn current() -> Self {
         // SAFETY: it has no preconditions.
-        Self(unsafe { libc::pthread_self() } as usize, PhantomData)
+        Self(unsafe { libc::pthread_self() } as usize)
     }
 }
 
 /// A short stretch of the tuned path. It must not call the driver, wait for anything, or begin another. A solo one must
 /// not `join`, as a plain lock does: once the solo is ending, that would wait for the section itself.
-pub struct Section(bool, PhantomData<*const ()>);
+///
+/// While a `SOLO` one lasts, no other thread can get past `join`.
+pub struct Section<const SOLO: bool>(PhantomData<*const ()>);
 
-impl Section {
+impl Section<true> {
+    /// `None` unless this thread is the soloist.
     #[inline(always)]
-    pub fn begin(thread: ThisThread) -> Self {
-        let mut is_solo = SOLOIST.load(Relaxed) == thread.0;
-        if is_solo {
-            debug_assert!(!IS_IN_SECTION.load(Relaxed), "solo sections are nested");
-            IS_IN_SECTION.store(true, Relaxed);
-            compiler_fence(SeqCst);
-            is_solo = SOLOIST.load(Relaxed) == thread.0;
-            if !is_solo {
-                IS_IN_SECTION.store(false, Release);
-            }
+    pub fn solo(thread: ThreadId) -> Option<Self> {
+        if SOLOIST.load(Relaxed) != thread.0 {
+            return None;
         }
-        Self(is_solo, PhantomData)
-    }
-
-    /// Whether no other thread can get past `join` until the section ends.
-    #[inline(always)]
-    pub fn is_solo(&self) -> bool {
-        self.0
+        debug_assert!(!IS_IN_SECTION.load(Relaxed), "solo sections are nested");
+        IS_IN_SECTION.store(true, Relaxed);
+        let section = Self(PhantomData);
+        compiler_fence(SeqCst);
+        (SOLOIST.load(Relaxed) == thread.0).then_some(section)
     }
 }
 
-impl Drop for Section {
+impl Section<false> {
+    pub const SHARED: Self = Self(PhantomData);
+}
+
+impl<const SOLO: bool> Drop for Section<SOLO> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.0 {
+        if SOLO {
             IS_IN_SECTION.store(false, Release);
         }
     }
@@ -97,7 +95,7 @@ pub fn join() {
 
 #[inline(never)]
 fn join_slowly() {
-    let this = ThisThread::default().0;
+    let this = ThreadId::current().0;
     match SOLOIST.load(Acquire) {
         soloist if soloist == this => debug_assert!(!IS_IN_SECTION.load(Relaxed), "a solo section joins"),
         NOBODY if SOLOIST.compare_exchange(NOBODY, BEGINNING, AcqRel, Relaxed).is_ok() => begin(this),

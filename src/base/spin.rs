@@ -41,8 +41,8 @@ impl<T> SpinLock<T> {
     /// # Safety
     /// This thread must not take this lock again while it has the guard.
     #[inline(always)]
-    pub unsafe fn lock_in<'a>(&'a self, section: &'a Section) -> SpinGuard<'a, T> {
-        if section.is_solo() { SpinGuard { lock: self, waited: false } } else { self.lock() }
+    pub unsafe fn lock_in<'a, const SOLO: bool>(&'a self, _: &'a Section<SOLO>) -> SpinGuard<'a, T> {
+        if SOLO { SpinGuard { lock: self, waited: false } } else { self.lock() }
     }
 
     /// Ends in sleeping, so that a holder of lower priority gets to run.

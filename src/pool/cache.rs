@@ -9,6 +9,8 @@ const FIRST_LIMIT: Bytes = 4 * MIB;
 const LAST_LIMIT: Bytes = 64 * MIB;
 const POOL_PER_CACHE: Bytes = 512;
 const SMALL_HEAP_PER_CACHE: Bytes = 3;
+/// How many blocks a class has space for: it doubles from the first figure to the second.
+const FIRST_DEPTH: usize = 4;
 const DEPTH: usize = 32;
 /// From this size on, a block of one of the next few classes will do.
 const LOOSE_FROM: Bytes = 64 * KIB;
@@ -21,21 +23,22 @@ pub struct Cached {
 }
 
 pub struct Cache {
-    bytes: Bytes,
+    /// How much of the limit is not in use.
+    room: Bytes,
     limit: Bytes,
     has_collided: bool,
-    /// A set bit means that the class may hold blocks.
-    occupied: u128,
+    /// 1 for each class that may hold blocks. A byte is quicker to set than a bit.
+    occupied: [u8; CLASSES],
     classes: [Vec<Cached>; CLASSES],
 }
 
 impl Default for Cache {
     fn default() -> Self {
         Self {
-            bytes: 0,
+            room: FIRST_LIMIT,
             limit: FIRST_LIMIT,
             has_collided: false,
-            occupied: 0,
+            occupied: [0; CLASSES],
             classes: [const { Vec::new() }; CLASSES],
         }
     }
@@ -43,21 +46,18 @@ impl Default for Cache {
 
 impl Cache {
     #[inline(always)]
-    fn pop(&mut self, class: Class) -> Option<Cached> {
+    pub fn pop(&mut self, class: Class) -> Option<Cached> {
         let cached = self.classes[class.index()].pop()?;
-        self.bytes -= class.size();
+        self.room += class.size();
         Some(cached)
     }
 
     #[inline(always)]
-    pub fn take(&mut self, class: Class) -> Option<Cached> {
-        if self.classes[class.index()].is_empty() { self.pop(self.next_best(class)?) } else { self.pop(class) }
-    }
-
-    #[inline(always)]
-    fn next_best(&self, class: Class) -> Option<Class> {
-        let loose = if class.size() >= LOOSE_FROM { LOOSE_CLASSES } else { 0 };
-        (class.index() + 1..CLASSES).take(loose).find(|&index| !self.classes[index].is_empty()).map(Class::at)
+    pub fn pop_next_best(&mut self, class: Class) -> Option<Cached> {
+        let larger = &self.classes[class.index() + 1..];
+        let loose = if class.size() >= LOOSE_FROM { LOOSE_CLASSES.min(larger.len()) } else { 0 };
+        let step = larger[..loose].iter().position(|blocks| !blocks.is_empty())?;
+        self.pop(Class::at(class.index() + 1 + step))
     }
 
     /// Says `false` if there is no room.
@@ -65,29 +65,38 @@ impl Cache {
     pub fn keep(&mut self, cached: Cached) -> bool {
         let class = cached.listing.entry.class();
         let blocks = &mut self.classes[class.index()];
-        if blocks.len() == DEPTH || self.bytes + class.size() > self.limit {
+        if self.room < class.size() || blocks.len() == blocks.capacity() {
             return false;
-        }
-        if blocks.is_empty() {
-            blocks.reserve_exact(DEPTH);
-            self.occupied |= 1 << class.index();
         }
         // Shows a reader that lacks the lock a cache that is half changed.
         #[cfg(test)]
         crate::base::scheduled::give(crate::base::scheduled::Turn::Offered);
         blocks.push(cached);
-        self.bytes += class.size();
+        self.room -= class.size();
+        self.occupied[class.index()] = 1;
         true
+    }
+
+    /// Gives a class space for more blocks, if it has none left and may have more.
+    pub fn deepen(&mut self, class: Class) -> bool {
+        let blocks = &mut self.classes[class.index()];
+        let may_deepen = blocks.len() == blocks.capacity() && blocks.len() < DEPTH;
+        if may_deepen {
+            blocks.reserve_exact(blocks.len().max(FIRST_DEPTH));
+        }
+        may_deepen
     }
 
     /// Gives up the largest block.
     pub fn evict(&mut self) -> Option<Cached> {
         loop {
-            let index = self.occupied.checked_ilog2()? as usize;
-            if let Some(cached) = self.pop(Class::at(index)) {
+            let words = self.occupied.as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes));
+            let (at, word) = words.enumerate().rfind(|&(_, word)| word != 0)?;
+            let class = Class::at(at * 8 + word.ilog2() as usize / 8);
+            if let Some(cached) = self.pop(class) {
                 return Some(cached);
             }
-            self.occupied &= !(1 << index);
+            self.occupied[class.index()] = 0;
         }
     }
 
@@ -99,11 +108,17 @@ impl Cache {
     }
 
     pub fn note_collision(&mut self) {
-        (self.limit, self.has_collided) = ((2 * self.limit).min(LAST_LIMIT), true);
+        self.has_collided = true;
+        self.raise_limit(2 * self.limit);
     }
 
     /// `small` is the part of `held` that is for small blocks.
     pub fn note_pool_size(&mut self, held: Bytes, small: Bytes) {
-        self.limit = (held / POOL_PER_CACHE).max(small / SMALL_HEAP_PER_CACHE).clamp(self.limit, LAST_LIMIT);
+        self.raise_limit((held / POOL_PER_CACHE).max(small / SMALL_HEAP_PER_CACHE));
+    }
+
+    fn raise_limit(&mut self, wanted: Bytes) {
+        let rise = wanted.min(LAST_LIMIT).saturating_sub(self.limit);
+        (self.limit, self.room) = (self.limit + rise, self.room + rise);
     }
 }

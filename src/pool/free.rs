@@ -108,7 +108,7 @@ fn order_release(
 
 /// Ends the block's life, or only drops a reference to it (`None`).
 fn claim(address: Address, release: &Release, sweep: Option<&Sweep>) -> Result<Option<Record>> {
-    let plain = || index::find(address).map(|(listing, _)| listing).filter(|listing| !listing.entry.is_recorded());
+    let plain = || index::find(address).filter(|listing| !listing.entry.is_recorded());
     if let Some(listing) = plain().filter(|listing| sweep.is_none() && listing.claim()) {
         return Ok(Some(records::describe(listing)));
     }
@@ -128,7 +128,7 @@ fn claim(address: Address, release: &Release, sweep: Option<&Sweep>) -> Result<O
         return Ok(None);
     }
     if matches!(record.block.origin, Origin::Heap(..)) {
-        index::find(record.block.address).map(|(listing, _)| listing.claim());
+        index::find(record.block.address).map(|listing| listing.claim());
     }
     Ok(all.remove(&address))
 }

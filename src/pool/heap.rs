@@ -106,7 +106,7 @@ impl Heap {
             self.extents_within(free.start, free.size).filter(|(_, extent)| wanted(extent.size)).collect();
         let lift = |(start, extent): (Address, Extent)| {
             let node = self.ranges.take_part(id, start, extent.size);
-            id = self.ranges[node].before;
+            id = self.ranges[node].before();
             self.extents.remove(&start);
             Lifted { node, start, extent, lane: free.lane, tick: free.tick }
         };

@@ -116,8 +116,8 @@ impl Listing {
     }
 
     #[inline(always)]
-    pub fn claim_in(self, section: &Section) -> bool {
-        if !section.is_solo() {
+    pub fn claim_in<const SOLO: bool>(self, _: &Section<SOLO>) -> bool {
+        if !SOLO {
             return self.claim();
         }
         let is_live = self.cell.load(Relaxed) == self.entry.0;
@@ -134,7 +134,7 @@ impl Listing {
     }
 }
 
-struct Window {
+pub struct Window {
     large: AtomicU64,
     small: AtomicPtr<[AtomicU64; CELLS]>,
 }
@@ -181,14 +181,31 @@ fn live(cell: &'static AtomicU64) -> Option<Listing> {
     (entry != 0).then_some(Listing { cell, entry: Entry(entry) })
 }
 
-/// The live block that starts at `address`, and whether it is small.
+/// The window of `address`, if a block may start there.
 #[inline(always)]
-pub fn find(address: Address) -> Option<(Listing, bool)> {
-    let window = window(address).filter(|_| address.is_multiple_of(ALIGNMENT))?;
-    if let Some(small) = existing(&window.small).and_then(|table| live(&table[offset(address)])) {
-        return Some((small, true));
+pub fn window_of_block(address: Address) -> Option<&'static Window> {
+    const POSSIBLE_BITS: Address = (FAN * FAN) as Address * WINDOW - ALIGNMENT;
+    window(Some(address).filter(|address| address & !POSSIBLE_BITS == 0)?)
+}
+
+impl Window {
+    /// The live small block that starts at `address`, which lies in this window.
+    #[inline(always)]
+    pub fn small(&self, address: Address) -> Option<Listing> {
+        live(&existing(&self.small)?[offset(address)])
     }
-    live(&window.large).filter(|large| large.entry.detail() == offset(address)).map(|large| (large, false))
+
+    /// Likewise for a large one.
+    #[inline(always)]
+    pub fn large(&'static self, address: Address) -> Option<Listing> {
+        live(&self.large).filter(|large| large.entry.detail() == offset(address))
+    }
+}
+
+/// The live block that starts at `address`.
+pub fn find(address: Address) -> Option<Listing> {
+    let window = window_of_block(address)?;
+    window.small(address).or_else(|| window.large(address))
 }
 
 /// Gives back the host memory of the tables for addresses that the pool is about to give up. They read as zeros, which
@@ -205,7 +222,7 @@ pub fn vacate(start: Address, size: Bytes) {
 pub fn at_or_below(address: Address, floor: Address) -> Option<(Address, Entry)> {
     let small_floor = floor.max(address.saturating_sub(LARGEST_SMALL));
     let steps = |floor: Address, step: Bytes| (floor / step..=address / step).rev().map(move |number| number * step);
-    let near = steps(small_floor, ALIGNMENT).find_map(|start| Some((start, find(start)?.0.entry)));
+    let near = steps(small_floor, ALIGNMENT).find_map(|start| Some((start, find(start)?.entry)));
     near.or_else(|| {
         steps(floor, WINDOW).find_map(|base| {
             let entry = live(&window(base)?.large)?.entry;

@@ -36,9 +36,8 @@ impl Pool {
         for id in HeapId::all().filter(|id| id.source() != Source::Pages) {
             let (heap, kind) = (std::mem::take(state.heap(id)), id.source().kind());
             for range in heap.ranges.taken() {
-                let ours =
-                    index::find(range.start).filter(|(listing, _)| listing.entry.home() == Home::new(self.id, id));
-                if ours.is_some_and(|(listing, _)| listing.claim() && !listing.entry.is_recorded()) {
+                let ours = index::find(range.start).filter(|listing| listing.entry.home() == Home::new(self.id, id));
+                if ours.is_some_and(|listing| listing.claim() && !listing.entry.is_recorded()) {
                     state.ledger(kind).freed(range.size);
                     let block = shelf::whole(self, (id.source(), range.size, range.start));
                     lost.push((range.start, Record::new(block, range.size, Tag::default())));

@@ -1,23 +1,20 @@
 //! What each thread keeps for itself: its slots, its tallies and its scopes.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::binding::{Bound, is_alone};
+use super::binding::Bound;
+use super::routes::{Route, Routes};
 use super::slot::Slot;
 use super::stream::{Stream, StreamKey};
-use super::{Pool, registry, settings};
-use crate::base::solo::ThisThread;
+use super::{Pool, front, registry, settings};
 use crate::base::{Kind, Result, invalid};
-use crate::driver::{Driver, StreamHandle};
+use crate::driver::StreamHandle;
 use crate::observe::{Label, Ledger, Tally, labels};
-use crate::source::Source;
 
-/// A thread that uses more streams than this in turn gives up a cache at each call.
-const MOST_ROUTES: usize = 40;
 const NOT_PLAIN: u64 = 0;
 
 /// Changes with the settings. Threads then leave the fast path until they have looked at them again.
@@ -27,26 +24,19 @@ pub fn reconfigure() {
     GENERATION.fetch_add(1, AcqRel);
 }
 
-pub struct Route {
-    pub key: StreamKey,
-    /// The handle that the stream last had. It is compared, and never given to the driver.
-    pub handle: StreamHandle,
-    /// A free on that handle need not check the stream's id: see `presumed_slot`.
-    pub may_presume: bool,
-    pub driver: &'static Driver,
-    pub slot: Arc<Slot>,
+#[inline(always)]
+pub fn generation() -> u64 {
+    GENERATION.load(Relaxed)
 }
 
 #[derive(Default)]
-pub struct Local {
+struct Local {
     /// Equal to the generation while the fast path may be used.
     plain_in: u64,
     generation: u64,
     /// What the settings were in that generation.
     are_settings_plain: bool,
-    pub thread: ThisThread,
-    /// Newest first.
-    pub routes: Vec<Route>,
+    routes: Routes,
     tallies: Vec<(&'static Pool, Arc<Tally>)>,
     scopes: Vec<&'static Label>,
 }
@@ -56,24 +46,59 @@ thread_local!(static LOCAL: Cell<Option<&'static RefCell<Local>>> = const { Cell
 
 /// This thread's state, if it is set up and no feature needs the general path.
 #[inline(always)]
-pub fn plain() -> Option<Ref<'static, Local>> {
-    LOCAL.get()?.try_borrow().ok().filter(|local| local.plain_in == GENERATION.load(Relaxed))
+fn plain() -> Option<RefMut<'static, Local>> {
+    LOCAL.get()?.try_borrow_mut().ok().filter(|local| local.plain_in == generation())
+}
+
+/// Puts a route in front, and says whether there was one that the tuned path may use.
+#[inline(always)]
+fn bring(is_it: impl Fn(&Route) -> bool) -> bool {
+    let Some(mut local) = plain() else { return false };
+    let generation = local.plain_in;
+    local.routes.find(is_it).map(|route| front::set(route, generation)).is_some()
+}
+
+#[inline(never)]
+pub fn bring_handle(handle: StreamHandle) -> bool {
+    bring(|route| route.handle == handle)
+}
+
+#[inline(never)]
+pub fn bring_key(key: StreamKey) -> bool {
+    bring(|route| route.key == key)
+}
+
+/// The slot for calls with no stream in the current context, if the tuned path may use it. Unlike one from `front`, it
+/// lasts through driver calls.
+pub fn unordered_slot() -> Option<RefMut<'static, Arc<Slot>>> {
+    RefMut::filter_map(plain()?, |local| {
+        let key = StreamKey::unordered(local.routes.driver()?.current_id().ok()?);
+        local.routes.find(|route| route.key == key).map(|route| &mut route.slot)
+    })
+    .ok()
 }
 
 /// `work` must not come back here, nor call a user's code.
 fn with<T>(work: impl FnOnce(&mut Local) -> T) -> T {
+    front::clear();
     work(&mut LOCAL.get().unwrap_or_else(begin).borrow_mut())
+}
+
+/// Leaves the thread with no state, and gives what it had.
+fn detach() -> Option<&'static RefCell<Local>> {
+    front::clear();
+    LOCAL.take()
 }
 
 fn key() -> libc::pthread_key_t {
     unsafe extern "C" fn thread_ends(local: *mut c_void) {
-        LOCAL.set(None);
+        detach();
         // SAFETY: this is the box leaked by `begin`, and the only other reference to it has just been cleared.
         let local = unsafe { Box::from_raw(local.cast::<RefCell<Local>>()) };
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| local.into_inner().end()));
     }
     extern "C" fn in_forked_child() {
-        LOCAL.set(None);
+        detach();
         // SAFETY: the key exists, since it was made before this handler was registered.
         KEY.get().map(|&key| unsafe { libc::pthread_setspecific(key, std::ptr::null()) });
     }
@@ -102,10 +127,9 @@ fn begin() -> &'static RefCell<Local> {
 }
 
 impl Local {
-    fn end(self) {
-        for route in &self.routes {
-            if route.handle == StreamHandle::PER_THREAD { route.bury() } else { route.slot.close() }
-        }
+    fn end(mut self) {
+        self.routes.bury(|route| route.handle == StreamHandle::PER_THREAD);
+        self.routes.close_all();
         for (pool, tally) in &self.tallies {
             let mut state = pool.lock();
             state.ledger(Kind::Device).fold(tally);
@@ -117,7 +141,7 @@ impl Local {
     fn refresh(&mut self) {
         let generation = GENERATION.load(Acquire);
         if std::mem::replace(&mut self.generation, generation) != generation {
-            self.routes.drain(..).for_each(|route| route.slot.close());
+            self.routes.close_all();
             self.are_settings_plain = settings::is_plain();
         }
         self.plain_in = if self.scopes.is_empty() && self.are_settings_plain { generation } else { NOT_PLAIN };
@@ -134,37 +158,21 @@ impl Local {
     }
 }
 
-impl Route {
-    /// Closes the route of a stream that is gone.
-    fn bury(&self) {
-        self.slot.close();
-        if self.slot.stream.as_ref().is_some_and(|stream| !stream.is_young()) {
-            self.slot.pool.lock().lanes.late_deaths += 1;
-        }
-    }
-}
-
 /// This thread's slot for a stream of the pool, or for calls with none. It opens the fast path for later calls.
 pub fn slot((pool, context): Bound, stream: Option<(StreamKey, StreamHandle)>) -> Arc<Slot> {
     let (key, handle) = stream.unwrap_or((StreamKey::unordered(context.id), StreamHandle::NONE));
     let known = with(|local| {
         local.refresh();
-        let route = local.routes.iter_mut().find(|route| route.key == key)?;
+        let route = local.routes.find(|route| route.key == key)?;
         // The legacy stream has two handles.
         route.handle = handle;
         Some(route.slot.clone())
     });
     known.unwrap_or_else(|| {
-        let (driver, is_named) = (context.driver, stream.is_some() && !handle.is_default());
         let stream = stream.map(|_| pool.stream(key, &context));
         with(|local| {
-            if let Some(recycled) = local.routes.iter().position(|route| route.handle == handle).filter(|_| is_named) {
-                local.routes.remove(recycled).bury();
-            }
-            local.routes.drain(local.routes.len().min(MOST_ROUTES - 1)..).for_each(|route| route.slot.close());
             let slot = Slot::open(pool, context, stream, local.tally(pool));
-            let may_presume = is_named && slot.source == Source::Pages && is_alone();
-            local.routes.insert(0, Route { key, handle, may_presume, driver, slot: slot.clone() });
+            local.routes.add(key, handle, slot.clone());
             slot
         })
     })
@@ -172,11 +180,7 @@ pub fn slot((pool, context): Bound, stream: Option<(StreamKey, StreamHandle)>) -
 
 /// Makes the next call on this stream's handle ask the driver which stream that is.
 pub fn forget(stream: &Stream) {
-    with(|local| {
-        if let Some(at) = local.routes.iter().position(|route| route.key == stream.key) {
-            local.routes.remove(at).bury();
-        }
-    });
+    with(|local| local.routes.bury(|route| route.key == stream.key));
 }
 
 /// Adds this thread's cache hits to the pool's ledger.
@@ -213,8 +217,9 @@ pub mod task {
 
     /// Hides this task's state while `others` run.
     pub fn aside<T>(others: impl FnOnce() -> T) -> T {
-        let own = LOCAL.take();
+        let own = detach();
         let result = others();
+        detach();
         LOCAL.set(own);
         result
     }
@@ -223,7 +228,7 @@ pub mod task {
     pub fn exit() {
         // SAFETY: the key is valid. It is cleared, since it may hold a state that is about to be freed.
         unsafe { libc::pthread_setspecific(key(), std::ptr::null()) };
-        if let Some(local) = LOCAL.take() {
+        if let Some(local) = detach() {
             // SAFETY: this is the box leaked by `begin`, and its task makes no further use of it.
             unsafe { Box::from_raw(std::ptr::from_ref(local).cast_mut()) }.into_inner().end();
         }

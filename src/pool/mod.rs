@@ -2,7 +2,7 @@
 //!
 //! | To follow | Read |
 //! |---|---|
-//! | A hit | `fast`, `local`, `slot`, `cache`, `index` |
+//! | A hit | `fast`, `front`, `local`, `routes`, `slot`, `cache`, `index` |
 //! | Any other allocation | `allocate`, `obtain`, then `grow` or `pages` within the `allowance`, and `rescue` if refused |
 //! | Any other free | `free`, `wait`, `users`, `park` |
 //! | What a pool holds | `state`, `block`, `heap`, `shelf`, `stitches`, `mapping` |
@@ -26,6 +26,7 @@ mod debug;
 mod direct;
 pub mod fast;
 mod free;
+mod front;
 mod group;
 mod grow;
 mod heap;
@@ -49,6 +50,7 @@ mod registry;
 mod release;
 mod rescue;
 mod returns;
+mod routes;
 mod scratch;
 mod settings;
 mod shelf;

@@ -32,8 +32,8 @@ impl Heap {
         };
         let missing = |id: NodeId| {
             let hole = &self.ranges[id];
-            let missing = size.saturating_sub(usable(hole.before)).max(1).next_multiple_of(PAGE_GRAIN);
-            let bridges = usable(hole.before) + hole.size + usable(hole.after) >= size;
+            let missing = size.saturating_sub(usable(hole.before())).max(1).next_multiple_of(PAGE_GRAIN);
+            let bridges = usable(hole.before()) + hole.size + usable(hole.after()) >= size;
             (missing <= hole.size || bridges).then_some((missing.min(hole.size), id))
         };
         self.ranges.free_in(Lane::HOLE).filter_map(missing).min_by_key(|&(missing, id)| (missing, self.ranges[id].size))

@@ -74,7 +74,7 @@ pub(super) fn describe(listing: Listing) -> Record {
 /// Changes the record of the block at `address`, making one if the block was plain.
 pub(super) fn update<T>(address: Address, change: impl FnOnce(&mut Record) -> T) -> Result<T> {
     let mut records = lock();
-    if let Some((listing, _)) = index::find(address)
+    if let Some(listing) = index::find(address)
         && !listing.entry.is_recorded()
         && !registry::pool(listing.entry.home().pool()).is_inherited()
         && listing.mark_recorded()
@@ -88,7 +88,7 @@ pub(super) fn update<T>(address: Address, change: impl FnOnce(&mut Record) -> T)
 
 /// The pool and source of the live block that starts at `address`.
 pub(super) fn owner(address: Address) -> Option<(&'static Pool, Source)> {
-    match index::find(address).map(|(listing, _)| listing.entry.home()) {
+    match index::find(address).map(|listing| listing.entry.home()) {
         Some(home) => Some((registry::pool(home.pool()), home.heap().source())),
         None => lock().get(&address).map(|record| (record.block.pool, record.block.source)),
     }

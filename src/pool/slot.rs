@@ -1,20 +1,29 @@
 //! One thread's way into a pool's device memory for one stream, or for calls with none.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use super::Pool;
 use super::cache::{Cache, Cached};
 use super::context::Context;
 use super::heap::HeapId;
-use super::index::{Entry, Home, Listing};
+use super::index::{self, Entry, Home, Listing};
 use super::state::State;
 use super::stream::Stream;
-use crate::base::solo::Section;
+use crate::base::solo::{Section, ThreadId};
 use crate::base::{Address, Bytes, Kind, SpinGuard, SpinLock};
 use crate::driver::PAGE_GRAIN;
 use crate::observe::Tally;
-use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, NodeId, block_size};
+use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, NodeId, Ranges, large_block_size};
 use crate::source::Source;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Freed {
+    /// The slot does not serve the block, or another thread has just freed it.
+    No,
+    ToCache,
+    ToPool,
+}
 
 #[repr(align(128))]
 pub struct Slot {
@@ -23,6 +32,8 @@ pub struct Slot {
     pub stream: Option<Arc<Stream>>,
     pub source: Source,
     lane: Lane,
+    /// The one that opened it, which alone allocates and frees through it.
+    thread: ThreadId,
     small: Home,
     large: Home,
     tally: Arc<Tally>,
@@ -41,8 +52,18 @@ impl Slot {
         let lane = stream.as_ref().map_or(Lane::CLEAN, |stream| stream.lane);
         let heap = HeapId::of(source, 1);
         let (small, large) = (Home::new(pool.id, heap), Home::new(pool.id, heap.large()));
-        let slot =
-            Arc::new(Self { pool, context, stream, source, lane, small, large, tally, cache: SpinLock::default() });
+        let slot = Arc::new(Self {
+            pool,
+            context,
+            stream,
+            source,
+            lane,
+            thread: ThreadId::current(),
+            small,
+            large,
+            tally,
+            cache: SpinLock::default(),
+        });
         pool.lock().slots.push(slot.clone());
         slot
     }
@@ -52,77 +73,144 @@ impl Slot {
         self.pool.lock().slots.retain(|slot| !std::ptr::eq(&**slot, self));
     }
 
-    /// Whether a block is plain, and belongs to the heap that this slot serves for its size.
-    #[inline(always)]
-    pub fn serves(&self, listing: Listing, is_small: bool) -> bool {
-        listing.entry.is_plain_in(if is_small { self.small } else { self.large })
+    /// Whether a block is plain, and belongs to one of the heaps that this slot serves.
+    pub fn serves(&self, entry: Entry) -> bool {
+        entry.is_plain_in(self.small) || entry.is_plain_in(self.large)
     }
 
     /// A live block, if one can be had with no driver call.
     #[inline(always)]
-    pub fn allocate(&self, size: Bytes, section: &Section) -> Option<Address> {
-        if size <= LARGEST_SMALL {
-            let cached = self.lock_cache(section).take(Class::of(size));
-            if let Some(Cached { address, listing }) = cached {
-                listing.publish();
-                self.tally.allocated(listing.entry.class().size());
-                return Some(address);
-            }
+    pub fn allocate(&self, size: Bytes) -> Option<NonZero<Address>> {
+        match Section::solo(self.thread) {
+            Some(section) => self.allocate_in(size, section),
+            None => self.allocate_shared(size),
         }
-        self.allocate_from_pool(block_size(size), section)
     }
 
     #[inline(never)]
-    fn allocate_from_pool(&self, size: Bytes, section: &Section) -> Option<Address> {
-        let home = if size <= LARGEST_SMALL { self.small } else { self.large };
-        let mut state = self.lock_pool(section);
+    fn allocate_shared(&self, size: Bytes) -> Option<NonZero<Address>> {
+        self.allocate_in(size, Section::SHARED)
+    }
+
+    #[inline(always)]
+    fn allocate_in<const SOLO: bool>(&self, size: Bytes, section: Section<SOLO>) -> Option<NonZero<Address>> {
+        if size > LARGEST_SMALL {
+            return self.allocate_large(size, section);
+        }
+        let class = Class::of(size);
+        let mut cache = self.lock_cache(&section);
+        if let Some(cached) = cache.pop(class) {
+            return self.revive(cached, class);
+        }
+        drop(cache);
+        self.allocate_uncached(class, section)
+    }
+
+    #[inline(always)]
+    fn revive(&self, Cached { address, listing }: Cached, class: Class) -> Option<NonZero<Address>> {
+        self.tally.allocated(class.size());
+        listing.publish();
+        NonZero::new(address)
+    }
+
+    #[inline(never)]
+    fn allocate_uncached<const SOLO: bool>(&self, class: Class, section: Section<SOLO>) -> Option<NonZero<Address>> {
+        let larger = self.lock_cache(&section).pop_next_best(class);
+        match larger {
+            Some(cached) => self.revive(cached, cached.listing.entry.class()),
+            None => self.allocate_from_pool(self.small, class.size(), section),
+        }
+    }
+
+    #[inline(never)]
+    fn allocate_large<const SOLO: bool>(&self, size: Bytes, section: Section<SOLO>) -> Option<NonZero<Address>> {
+        self.allocate_from_pool(self.large, large_block_size(size), section)
+    }
+
+    #[inline(always)]
+    fn allocate_from_pool<const SOLO: bool>(
+        &self,
+        home: Home,
+        size: Bytes,
+        section: Section<SOLO>,
+    ) -> Option<NonZero<Address>> {
+        let mut state = self.lock_pool(&section);
         let ranges = &mut state.heap(home.heap()).ranges;
-        let node = ranges.take(self.lane, size, Effort::Quick)?;
-        let address = ranges[node].start;
+        let (node, address) = ranges.take_from(self.lane, size, Effort::Quick).or_else(|| take_clean(ranges, size))?;
         self.tally.allocated(size);
-        if self.unlock(state) {
-            self.lock_cache(section).note_collision();
+        if self.unlock(state, &section) {
+            self.lock_cache(&section).note_collision();
         }
         Listing::new(address, size, home, node).publish();
-        Some(address)
+        NonZero::new(address)
     }
 
-    /// Takes back a block that it serves, and that the caller has claimed. It says `true` if the pool got memory.
+    /// Ends the life of a block, and takes it back.
     #[inline(always)]
-    pub fn free(&self, address: Address, listing: Listing, is_small: bool, section: &Section) -> bool {
-        if !is_small {
-            self.free_to_pool(listing.entry.node(), section);
-            return true;
+    pub fn free(&self, address: Address) -> Freed {
+        match Section::solo(self.thread) {
+            Some(section) => self.free_in(address, section),
+            None => self.free_shared(address),
         }
-        let mut cache = self.lock_cache(section);
+    }
+
+    #[inline(never)]
+    fn free_shared(&self, address: Address) -> Freed {
+        self.free_in(address, Section::SHARED)
+    }
+
+    #[inline(always)]
+    fn free_in<const SOLO: bool>(&self, address: Address, section: Section<SOLO>) -> Freed {
+        let Some(window) = index::window_of_block(address) else { return Freed::No };
+        let Some(listing) = window.small(address) else {
+            return match window.large(address) {
+                Some(listing) if listing.entry.is_plain_in(self.large) && listing.claim_in(&section) => {
+                    self.free_large(listing.entry.node(), section)
+                }
+                _ => Freed::No,
+            };
+        };
+        if !(listing.entry.is_plain_in(self.small) && listing.claim_in(&section)) {
+            return Freed::No;
+        }
+        let mut cache = self.lock_cache(&section);
+        let is_kept = cache.keep(Cached { address, listing });
         self.tally.freed(listing.entry.class().size());
-        let kept = cache.keep(Cached { address, listing });
-        if !kept {
-            self.overflow(&mut cache, listing.entry, section);
+        if is_kept { Freed::ToCache } else { self.overflow(&mut cache, address, listing, &section) }
+    }
+
+    #[inline(never)]
+    fn free_large<const SOLO: bool>(&self, node: NodeId, section: Section<SOLO>) -> Freed {
+        let mut state = self.lock_pool(&section);
+        let (heap, tick) = (self.large.heap(), self.pool.tick(&state));
+        self.tally.freed(state.heap(heap).ranges[node].size);
+        state.put(heap, node, self.stream.as_deref(), tick);
+        self.unlock(state, &section);
+        Freed::ToPool
+    }
+
+    #[inline(never)]
+    fn overflow<const SOLO: bool>(
+        &self,
+        cache: &mut Cache,
+        address: Address,
+        listing: Listing,
+        section: &Section<SOLO>,
+    ) -> Freed {
+        let entry = listing.entry;
+        if cache.deepen(entry.class()) && cache.keep(Cached { address, listing }) {
+            return Freed::ToCache;
         }
-        !kept
-    }
-
-    #[inline(never)]
-    fn free_to_pool(&self, node: NodeId, section: &Section) {
-        let mut state = self.lock_pool(section);
-        self.tally.freed(state.heap(self.large.heap()).ranges[node].size);
-        let tick = self.pool.tick(&state);
-        state.put(self.large.heap(), node, self.stream.as_deref(), tick);
-        self.unlock(state);
-    }
-
-    #[inline(never)]
-    fn overflow(&self, cache: &mut Cache, entry: Entry, section: &Section) {
         let mut state = self.lock_pool(section);
         let small = state.heap(self.small.heap()).extents.len() as Bytes * PAGE_GRAIN;
         cache.note_pool_size(state.ledger(Kind::Device).held, small);
         self.put_small(&mut state, entry);
         let is_wanted = self.stream.as_ref().is_some_and(|stream| stream.is_wanted());
         cache.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
-        if self.unlock(state) {
+        if self.unlock(state, section) {
             cache.note_collision();
         }
+        Freed::ToPool
     }
 
     /// Any thread may call it.
@@ -135,21 +223,21 @@ impl Slot {
     }
 
     #[inline(always)]
-    fn lock_cache<'a>(&'a self, section: &'a Section) -> SpinGuard<'a, Cache> {
+    fn lock_cache<'a, const SOLO: bool>(&'a self, section: &'a Section<SOLO>) -> SpinGuard<'a, Cache> {
         // SAFETY: nothing here takes the lock while it holds it; with other threads about, that would deadlock.
         unsafe { self.cache.lock_in(section) }
     }
 
     #[inline(always)]
-    fn lock_pool<'a>(&'a self, section: &'a Section) -> SpinGuard<'a, State> {
+    fn lock_pool<'a, const SOLO: bool>(&'a self, section: &'a Section<SOLO>) -> SpinGuard<'a, State> {
         // SAFETY: as for the cache.
         unsafe { self.pool.state.0.lock_in(section) }
     }
 
     /// Lets other threads see this one's share of the active bytes. It says `true` if they had collided at the lock.
     #[inline(always)]
-    fn unlock(&self, mut state: SpinGuard<'_, State>) -> bool {
-        if state.is_shared() {
+    fn unlock<const SOLO: bool>(&self, mut state: SpinGuard<'_, State>, _: &Section<SOLO>) -> bool {
+        if !SOLO && state.is_shared() {
             state.ledger(Kind::Device).fold(&self.tally);
         }
         state.waited
@@ -160,6 +248,11 @@ impl Slot {
         let tick = self.pool.tick(state);
         state.put(self.small.heap(), entry.node(), self.stream.as_deref(), tick);
     }
+}
+
+#[inline(never)]
+fn take_clean(ranges: &mut Ranges, size: Bytes) -> Option<(NodeId, Address)> {
+    ranges.take_from(Lane::CLEAN, size, Effort::Quick)
 }
 
 impl Pool {

@@ -102,7 +102,7 @@ fn copy_memory(pool: &Pool, state: &State) -> Vec<Piece> {
         }
         let is_block = |start| heap.extent_around(start).is_some() && !stitched.contains(&start);
         for range in heap.ranges.taken().filter(|range| is_block(range.start)) {
-            let is_live = index::find(range.start).is_some_and(|(it, _)| it.entry.home() == Home::new(pool.id, id));
+            let is_live = index::find(range.start).is_some_and(|it| it.entry.home() == Home::new(pool.id, id));
             let live = Status::Live { address: range.start, size: range.size, tag: Tag::default(), references: 1 };
             add(range.start, range.size, Some(if is_live { live } else { Status::Changing }));
         }

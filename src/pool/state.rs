@@ -103,7 +103,7 @@ impl State {
         match stream {
             // Merged into ever newer frees, a range would never be seen to finish by the stream that wants it.
             Some(stream) if stream.is_wanted() => ranges.put_apart(node, stream.lane, tick),
-            _ => drop(ranges.put(node, stream.map_or(Lane::CLEAN, |stream| stream.lane), tick)),
-        }
+            _ => ranges.put(node, stream.map_or(Lane::CLEAN, |stream| stream.lane), tick),
+        };
     }
 }

@@ -1,24 +1,21 @@
 //! Lists of free ranges by size, 32 to each doubling, with bitmaps that find the next list in constant time.
 
-use std::num::NonZeroU64;
-
-use super::node::{Node, NodeId};
+use super::Effort;
+use super::records::{Link, Records};
 use crate::base::{ALIGNMENT, Bytes};
 
 const PER_DOUBLING: usize = 32;
 const BINS: usize = 32 * PER_DOUBLING;
 
-pub struct Bins {
-    /// A bit for each word that is not zero.
-    summary: u64,
+pub(super) struct Bins {
     /// A bit for each list that is not empty.
     words: [u64; BINS / 64],
-    heads: [NodeId; BINS],
+    heads: [Link; BINS],
 }
 
 /// Rounds down: a range in a later bin is larger than every size of this one.
 #[inline(always)]
-pub fn bin_of(size: Bytes) -> usize {
+fn bin_of(size: Bytes) -> usize {
     let steps = size / ALIGNMENT;
     let shift = (steps | PER_DOUBLING as u64).ilog2() - PER_DOUBLING.ilog2();
     shift as usize * PER_DOUBLING + (steps >> shift) as usize
@@ -26,30 +23,57 @@ pub fn bin_of(size: Bytes) -> usize {
 
 impl Default for Bins {
     fn default() -> Self {
-        Self { summary: 0, words: [0; BINS / 64], heads: [NodeId::NONE; BINS] }
+        Self { words: [0; BINS / 64], heads: [Link::NONE; BINS] }
     }
 }
 
 impl Bins {
     pub fn is_empty(&self) -> bool {
-        self.summary == 0
+        self.words.iter().all(|&word| word == 0)
     }
 
     #[inline(always)]
-    pub fn head(&self, bin: usize) -> NodeId {
+    pub fn head(&self, bin: usize) -> Link {
         self.heads[bin % BINS]
     }
 
     /// The first bin from `bin` on that holds a range.
     #[inline(always)]
-    pub fn occupied_from(&self, bin: usize) -> Option<usize> {
-        let word = bin % BINS / 64;
-        let rest = self.words[word] >> (bin % 64);
-        if rest != 0 {
-            return Some(bin + rest.trailing_zeros() as usize);
+    fn occupied_from(&self, bin: usize) -> Option<usize> {
+        let mut word = bin / 64;
+        let mut bits = self.words.get(word)? & (!0 << (bin % 64));
+        while bits == 0 {
+            word += 1;
+            bits = *self.words.get(word)?;
         }
-        let word = NonZeroU64::new(self.summary & (!1 << word))?.trailing_zeros() as usize % self.words.len();
-        Some(word * 64 + NonZeroU64::new(self.words[word])?.trailing_zeros() as usize)
+        Some(word * 64 + bits.trailing_zeros() as usize)
+    }
+
+    /// A range that holds `size` with little to spare.
+    #[inline(always)]
+    pub fn find(&self, records: &Records, size: Bytes, effort: Effort) -> Option<Link> {
+        let mut bin = bin_of(size);
+        loop {
+            bin = self.occupied_from(bin)?;
+            let (mut link, mut best, mut least_spare) = (self.head(bin), Link::NONE, Bytes::MAX >> 1);
+            let mut reach = effort.reach();
+            while reach != 0 {
+                let node = &records[link];
+                // A range that is too small wraps round to more than any that fits.
+                let spare = node.size.wrapping_sub(size);
+                if spare < least_spare && (node.least <= size || effort == Effort::Exhaustive) {
+                    (best, least_spare) = (link, spare);
+                }
+                (link, reach) = (node.next, reach - 1);
+                if link == Link::NONE || least_spare == 0 {
+                    break;
+                }
+            }
+            if best != Link::NONE {
+                return Some(best);
+            }
+            bin += 1;
+        }
     }
 
     /// The bins that hold ranges, largest first.
@@ -58,45 +82,46 @@ impl Bins {
             let without_top = |&word: &u64| Some(word & !(1 << word.checked_ilog2()?));
             std::iter::successors(Some(word), without_top).map_while(u64::checked_ilog2).map(|bit| bit as usize)
         }
-        bits(self.summary).flat_map(|word| bits(self.words[word]).map(move |bit| word * 64 + bit))
+        (0..BINS / 64).rev().flat_map(|word| bits(self.words[word]).map(move |bit| word * 64 + bit))
     }
 
     #[inline(always)]
-    pub fn link(&mut self, nodes: &mut [Node], id: NodeId, bin: usize) {
+    pub fn link(&mut self, records: &mut Records, link: Link) {
+        self.link_in(records, link, bin_of(records[link].size));
+    }
+
+    #[inline(always)]
+    fn link_in(&mut self, records: &mut Records, link: Link, bin: usize) {
         let bin = bin % BINS;
-        let head = std::mem::replace(&mut self.heads[bin], id);
-        let node = &mut nodes[id];
-        (node.bin, node.previous, node.next) = (bin as u16, NodeId::NONE, head);
-        nodes[head].previous = id;
+        let head = std::mem::replace(&mut self.heads[bin], link);
+        let node = &mut records[link];
+        (node.bin, node.previous, node.next) = (bin as u16, Link::NONE, head);
+        records[head].previous = link;
         self.words[bin / 64] |= 1 << (bin % 64);
-        self.summary |= 1 << (bin / 64);
     }
 
     #[inline(always)]
-    pub fn unlink(&mut self, nodes: &mut [Node], id: NodeId) {
-        let node = &nodes[id];
+    pub fn unlink(&mut self, records: &mut Records, link: Link) {
+        let node = &records[link];
         let (bin, previous, next) = (usize::from(node.bin) % BINS, node.previous, node.next);
-        nodes[next].previous = previous;
-        if previous != NodeId::NONE {
-            nodes[previous].next = next;
+        records[next].previous = previous;
+        if previous != Link::NONE {
+            records[previous].next = next;
             return;
         }
         self.heads[bin] = next;
-        if next == NodeId::NONE {
+        if next == Link::NONE {
             self.words[bin / 64] &= !(1 << (bin % 64));
-            if self.words[bin / 64] == 0 {
-                self.summary &= !(1 << (bin / 64));
-            }
         }
     }
 
     /// Moves a range whose size has changed to its new list, if that is another.
     #[inline(always)]
-    pub fn relink(&mut self, nodes: &mut [Node], id: NodeId) {
-        let bin = bin_of(nodes[id].size);
-        if bin != usize::from(nodes[id].bin) {
-            self.unlink(nodes, id);
-            self.link(nodes, id, bin);
+    pub fn relink(&mut self, records: &mut Records, link: Link) {
+        let bin = bin_of(records[link].size);
+        if bin != usize::from(records[link].bin) {
+            self.unlink(records, link);
+            self.link_in(records, link, bin);
         }
     }
 }

@@ -5,6 +5,7 @@ use crate::base::{ALIGNMENT, Bytes, MIB};
 /// Blocks up to this size are small: they have a class, and live apart from large ones.
 pub const LARGEST_SMALL: Bytes = MIB;
 pub const CLASSES: usize = 128;
+const STEPS: usize = (LARGEST_SMALL / ALIGNMENT) as usize;
 
 /// Always below `CLASSES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,13 +22,23 @@ static SIZES: [u32; CLASSES] = {
     sizes
 };
 
+/// The class for each number of whole steps below a size. Reading it is quicker than working it out.
+static BY_STEPS: [Class; STEPS] = {
+    let mut classes = [Class(0); STEPS];
+    let mut steps = 0;
+    while steps < STEPS {
+        let shift = (steps | 16).ilog2() as usize - 4;
+        classes[steps] = Class((shift * 16 + (steps >> shift)) as u8);
+        steps += 1;
+    }
+    classes
+};
+
 impl Class {
     /// The smallest class that holds `size`, which is from 1 to `LARGEST_SMALL`.
     #[inline(always)]
     pub fn of(size: Bytes) -> Self {
-        let steps = (size - 1) / ALIGNMENT;
-        let shift = (steps | 16).ilog2() - 4;
-        Self::at((shift * 16) as usize + (steps >> shift) as usize)
+        BY_STEPS[((size - 1) / ALIGNMENT) as usize % STEPS]
     }
 
     #[inline(always)]
@@ -49,7 +60,12 @@ impl Class {
 /// The size of the block that serves a request of `size`.
 #[inline(always)]
 pub fn block_size(size: Bytes) -> Bytes {
-    if size <= LARGEST_SMALL { Class::of(size).size() } else { size.next_multiple_of(ALIGNMENT) }
+    if size <= LARGEST_SMALL { Class::of(size).size() } else { large_block_size(size) }
+}
+
+#[inline(always)]
+pub fn large_block_size(size: Bytes) -> Bytes {
+    (size + ALIGNMENT - 1) & !(ALIGNMENT - 1)
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! The record of one range. Records live on the host, never inside the memory that they describe.
 
-use std::ops::{Index, IndexMut};
-
+use super::records::Link;
 use crate::base::{Address, Bytes};
 
 /// A point on a pool's clock, which advances with every free.
@@ -33,7 +32,7 @@ impl Lane {
 pub struct NodeId(pub u32);
 
 impl NodeId {
-    /// Stands for "no neighbour". Its record exists and may be written, which spares a branch at every link.
+    /// Stands for "no neighbour". Its record exists, and is in no lane.
     pub const NONE: NodeId = NodeId(0);
 }
 
@@ -48,19 +47,19 @@ pub struct Node {
     pub least: Bytes,
     pub lane: Lane,
     /// Neighbours by address, within one span.
-    pub before: NodeId,
-    pub after: NodeId,
+    pub(super) before: Link,
+    pub(super) after: Link,
     /// Neighbours in a bin's list.
-    pub(super) previous: NodeId,
-    pub(super) next: NodeId,
+    pub(super) previous: Link,
+    pub(super) next: Link,
     pub(super) bin: u16,
 }
 
 impl Node {
-    const UNUSED: Node = Node { lane: Lane::UNUSED, ..Node::taken(0, 0, 0) };
+    pub(super) const UNUSED: Node = Node { lane: Lane::UNUSED, ..Node::taken(0, 0, 0) };
 
     pub(super) const fn taken(start: Address, size: Bytes, least: Bytes) -> Self {
-        let none = NodeId::NONE;
+        let none = Link::NONE;
         Self {
             start,
             size,
@@ -78,71 +77,12 @@ impl Node {
     pub fn end(&self) -> Address {
         self.start + self.size
     }
-}
 
-pub struct Nodes {
-    records: Vec<Node>,
-    /// Unused records, chained through `next`. There is always one, so that taking it never moves the others.
-    unused: NodeId,
-}
-
-impl Default for Nodes {
-    fn default() -> Self {
-        Self { records: vec![Node::UNUSED; 2], unused: NodeId(1) }
-    }
-}
-
-impl Nodes {
-    /// A record for the caller to fill in.
-    #[inline(always)]
-    pub fn add(&mut self) -> NodeId {
-        let id = self.unused;
-        self.unused = self.all()[id].next;
-        if self.unused == NodeId::NONE {
-            self.extend();
-        }
-        id
+    pub fn before(&self) -> NodeId {
+        self.before.id()
     }
 
-    #[cold]
-    fn extend(&mut self) {
-        self.unused = NodeId(self.records.len().try_into().expect("fewer than 2^32 ranges"));
-        self.records.push(Node::UNUSED);
-    }
-
-    /// The records as a plain slice, which the compiler keeps in registers, and the way to give one up.
-    #[inline(always)]
-    pub fn split(&mut self) -> (&mut [Node], Unused<'_>) {
-        (&mut self.records, Unused(&mut self.unused))
-    }
-
-    #[inline(always)]
-    pub fn all(&self) -> &[Node] {
-        &self.records
-    }
-}
-
-pub struct Unused<'a>(&'a mut NodeId);
-
-impl Unused<'_> {
-    #[inline(always)]
-    pub fn push(&mut self, nodes: &mut [Node], id: NodeId) {
-        (nodes[id].lane, nodes[id].next) = (Lane::UNUSED, std::mem::replace(self.0, id));
-    }
-}
-
-impl Index<NodeId> for [Node] {
-    type Output = Node;
-
-    #[inline(always)]
-    fn index(&self, id: NodeId) -> &Node {
-        &self[id.0 as usize]
-    }
-}
-
-impl IndexMut<NodeId> for [Node] {
-    #[inline(always)]
-    fn index_mut(&mut self, id: NodeId) -> &mut Node {
-        &mut self[id.0 as usize]
+    pub fn after(&self) -> NodeId {
+        self.after.id()
     }
 }

@@ -7,11 +7,11 @@ impl Ranges {
     /// The free ranges of a lane, roughly from the largest down.
     pub fn free_in(&self, lane: Lane) -> impl Iterator<Item = NodeId> {
         let some = |id| (id != NodeId::NONE).then_some(id);
-        let list = move |head| std::iter::successors(some(head), move |&id| some(self[id].next));
+        let list = move |head| std::iter::successors(some(head), move |&id| some(self[id].next.id()));
         self.lanes
             .get(lane.0 as usize)
             .into_iter()
-            .flat_map(move |bins| bins.descending().flat_map(move |bin| list(bins.head(bin))))
+            .flat_map(move |bins| bins.descending().flat_map(move |bin| list(bins.head(bin).id())))
     }
 
     pub fn take_whole(&mut self, id: NodeId) -> NodeId {
@@ -49,13 +49,13 @@ impl Ranges {
     /// It is false for a range that an earlier run has swallowed.
     fn can_fuse(&self, id: NodeId, lane: Lane) -> bool {
         let usable = |id: NodeId| self[id].lane == lane || self[id].lane == Lane::CLEAN;
-        usable(id) && (usable(self[id].before) || usable(self[id].after))
+        usable(id) && (usable(self[id].before()) || usable(self[id].after()))
     }
 
     /// Joins the run around one range.
     pub fn fuse_run(&mut self, mut id: NodeId, lane: Lane) {
         while self.can_fuse(id, lane) {
-            for part in [self[id].before, self[id].after, id] {
+            for part in [self[id].before(), self[id].after(), id] {
                 if self[part].lane == Lane::CLEAN {
                     self.take_whole(part);
                     self.put_apart(part, lane, self[part].tick);
@@ -69,14 +69,14 @@ impl Ranges {
     /// Each stretch of idle memory, whatever its lanes.
     pub fn idle_runs(&self) -> impl Iterator<Item = (Address, Bytes)> {
         let idle = (Lane::CLEAN.0..self.lanes.len() as u32).flat_map(|lane| self.free_in(Lane(lane)));
-        idle.map(|id| &self[id]).filter(|node| !self[node.before].lane.is_idle()).map(|first| {
+        idle.map(|id| &self[id]).filter(|node| !self[node.before()].lane.is_idle()).map(|first| {
             let run =
-                std::iter::successors(Some(first), |node| Some(&self[node.after]).filter(|next| next.lane.is_idle()));
+                std::iter::successors(Some(first), |node| Some(&self[node.after()]).filter(|next| next.lane.is_idle()));
             (first.start, run.map(|node| node.size).sum())
         })
     }
 
     pub fn taken(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.all().iter().filter(|node| node.lane == Lane::TAKEN)
+        self.records.all().iter().filter(|node| node.lane == Lane::TAKEN)
     }
 }

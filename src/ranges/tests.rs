@@ -75,14 +75,15 @@ proptest! {
                     prop_assert_eq!(taken.map(|(id, _)| ranges[id].size), fits.then_some(size));
                 }
                 Step::TakePart(lane, skip) => {
-                    taken = ranges.find(lane, (skip + 1) * ALIGNMENT, Effort::Quick).map(|id| {
+                    let roomy = ranges.free_in(lane).find(|&id| ranges[id].size > skip * ALIGNMENT);
+                    taken = roomy.map(|id| {
                         (ranges.take_part(id, ranges[id].start + skip * ALIGNMENT, ALIGNMENT), lane)
                     });
                 }
                 Step::Put(which, lane, merge) if !live.is_empty() => {
                     let id = live.swap_remove(which % live.len());
                     shadow[cells(&ranges[id])].fill(Cell::Free(lane, now));
-                    if merge || lane == Lane::CLEAN { ranges.put(id, lane, now); } else { ranges.put_apart(id, lane, now) }
+                    if merge || lane == Lane::CLEAN { ranges.put(id, lane, now); } else { ranges.put_apart(id, lane, now); }
                 }
                 Step::Put(..) => {}
                 Step::Settle(lane, age) => {
@@ -119,7 +120,7 @@ fn a_small_request_enters_a_huge_span_only_as_a_last_resort() {
     let mut ranges = Ranges::default();
     let span = ranges.add_span(BASE, 1 << 30, 1 << 27);
     ranges.put(span, Lane::CLEAN, 0);
-    assert!(ranges.find(Lane::CLEAN, 1 << 21, Effort::Careful).is_none());
-    assert!(ranges.find(Lane::CLEAN, 1 << 27, Effort::Quick).is_some());
-    assert!(ranges.find(Lane::CLEAN, 1 << 21, Effort::Exhaustive).is_some());
+    assert!(ranges.take(Lane::CLEAN, 1 << 21, Effort::Careful).is_none());
+    assert!(ranges.take(Lane::CLEAN, 1 << 27, Effort::Quick).is_some());
+    assert!(ranges.take(Lane::CLEAN, 1 << 21, Effort::Exhaustive).is_some());
 }

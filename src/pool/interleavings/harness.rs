@@ -100,6 +100,15 @@ fn check_that_the_pool_empties() {
     assert_eq!(simulator::<extern "C" fn() -> u64>(c"cudapool_sim_violations")(), 0);
 }
 
+/// Runs `scenario` once, with the pool to itself. It must free all that it takes.
+pub fn without_scheduler(scenario: fn()) {
+    let _turn = TURN.lock();
+    pool::add_context(None).unwrap();
+    scenario();
+    check_that_the_pool_empties();
+    task::exit();
+}
+
 /// Runs `scenario` under many schedules, with this `BACKING`. It must free all that it takes.
 pub fn explore(backing: &str, scenario: fn()) {
     let _turn = TURN.lock();

@@ -1,6 +1,6 @@
 //! Races between thread caches, frees, trims, thread exits and statistics, under schedules that shuttle chooses.
 
-mod harness;
+pub(super) mod harness;
 
 use std::sync::Arc;
 
