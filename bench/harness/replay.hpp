@@ -67,6 +67,8 @@ class Replay {
       blocks_[operation.slot] = allocator_.allocate(operation.size, stream);
   }
 
+  static void fetch(std::uint64_t size, void* block) { asm volatile("" ::"r"(size), "r"(block)); }
+
   double timed_pass() {
     const double start = seconds_now();
     for (const Operation& operation : script_) play(operation);
@@ -82,10 +84,13 @@ class Replay {
     const auto slow = std::uint64_t(fastest_growth_ns / ns_per_tick());
     std::vector<std::uint64_t> call_ticks(script_.size());
     for (std::size_t i = 0; i < script_.size(); i++) {
+      // A cache miss in the harness's own tables would be charged to the allocator.
+      const Operation operation = script_[i];
+      fetch(operation.size, blocks_[operation.slot]);
       const std::uint64_t start = ticks_now();
-      play(script_[i]);
+      play(operation);
       call_ticks[i] = ticks_now() - start;
-      if (call_ticks[i] > slow && !script_[i].is_free) footprint_.sample();
+      if (call_ticks[i] > slow && !operation.is_free) footprint_.sample();
     }
     footprint_.sample();
     return call_ticks;
