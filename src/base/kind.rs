@@ -14,6 +14,7 @@ impl fmt::Display for Device {
 
 /// What a block is made of. The numbers are those of the C interface.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Kind {
     /// `cudaMalloc` memory.
     #[default]

@@ -13,7 +13,7 @@ pub(super) enum Form {
     Count,
     /// Millionths, from a number within these bounds.
     Number(f64, f64),
-    /// Millionths, from a percentage or a fraction.
+    /// Millionths, from a percentage or a multiple.
     Share,
     /// The position of the word.
     Choice(&'static [&'static str]),
@@ -39,7 +39,7 @@ impl Form {
                 let value = text.parse().ok().filter(|value| (low..=high).contains(value));
                 (value.map(millionths), format!("a number from {low} to {high}"))
             }
-            Form::Share => (share(&text), format!("a percentage from 0% to {MOST_PERCENT}%, or a fraction below 1")),
+            Form::Share => (share(&text), format!("a share such as 3% or 0.03, up to {MOST_PERCENT}%")),
             Form::Choice(words) => (
                 words.iter().position(|&word| word == text).map(|at| at as u64),
                 format!("one of {}", words.join(", ")),
@@ -74,10 +74,9 @@ fn percentage(text: &str, most: f64) -> Option<f64> {
     (0.0..=most).contains(&percent).then_some(percent / 100.0)
 }
 
-/// "5" could be meant as 5% or as 500%, so only a fraction may go without the sign.
 fn share(text: &str) -> Option<u64> {
-    let fraction = || text.parse().ok().filter(|fraction| (0.0..1.0).contains(fraction));
-    percentage(text, MOST_PERCENT).or_else(fraction).map(millionths)
+    let multiple = || text.parse().ok().filter(|multiple| (0.0..=MOST_PERCENT / 100.0).contains(multiple));
+    percentage(text, MOST_PERCENT).or_else(multiple).map(millionths)
 }
 
 /// Every unit is a power of 1024, as in `nvidia-smi` and on a card's box.
@@ -126,11 +125,12 @@ mod tests {
     }
 
     #[test]
-    fn a_share_of_one_or_more_needs_its_percent_sign() {
-        for (text, millionths) in [("3%", 30_000), ("0.03", 30_000), ("0", 0), ("500 %", 5_000_000)] {
+    fn a_share_is_a_percentage_or_a_multiple() {
+        for (text, millionths) in [("3%", 30_000), ("0.03", 30_000), ("0", 0), ("500 %", 5_000_000), ("1.0", 1_000_000)]
+        {
             assert_eq!(Form::Share.parse(text), Ok(millionths), "{text}");
         }
-        for text in ["1", "5", "-1%", "-0.5", "10001%", "nan", "%"] {
+        for text in ["101", "-1%", "-0.5", "10001%", "nan", "%"] {
             assert!(Form::Share.parse(text).is_err(), "{text}");
         }
     }

@@ -24,7 +24,7 @@ options! {
     PINNED_CACHE_LIMIT "SIZE" Size, "10%", "Most pinned memory kept cached";
     SYSTEM_LIMIT "SIZE" Size, "none", "Most system memory held";
     SYSTEM_CACHE_LIMIT "SIZE" Size, "10%", "Most system memory kept cached";
-    SLACK "SHARE" Share, "3%", "How far held memory may pass the peak of active memory before idle pages are stitched together or idle segments returned";
+    SLACK "SHARE" Share, "3%", "How far held memory may pass the peak of active memory before idle pages are stitched together or idle segments returned. 3% and 0.03 are the same";
     IDLE "SECONDS" Number(0.0, 1e6), "0", "Give back memory that has been idle for this many seconds; 0 means never";
     BACKING "BACKING" BACKINGS, "auto", "segments or pages for all device memory; auto gives pages to stream-ordered calls only";
     FREE "MODE" FREE_MODES, "wait", "How pool_free orders reuse: wait (for the device), fence (the GPU waits, the host runs on) or driver (a slower wait that spares graph captures)";

@@ -17,6 +17,7 @@ const MOST_DEVICES: usize = u64::BITS as usize;
 
 /// What a limit bounds. The numbers are those of the C interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Limit {
     /// Bytes held from the driver. A request that would pass it fails.
     Held = 0,

@@ -130,6 +130,7 @@ impl Budget {
 
 /// Whose memory a call means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Place {
     /// The current device.
     Current,
