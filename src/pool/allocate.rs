@@ -88,8 +88,6 @@ impl Request<'_> {
                     _ => Ok((pool, Some(order))),
                 }
             }
-            // These kinds have no tuned path to open.
-            None if matches!(self.kind, Kind::Array | Kind::Managed) => Ok((current_pool()?.0, None)),
             None => Ok((local::slot(current_pool()?, None).pool, None)),
         }
     }
@@ -153,10 +151,13 @@ pub fn allocate(request: &Request) -> Result<Address> {
 /// A CUDA array's handle. The request gives the name, device and stream.
 pub fn allocate_array(shape: ArrayShape, request: &Request) -> Result<Address> {
     let Request { name, device, stream, .. } = *request;
-    allocate_from(
-        Source::Array(shape),
-        &Request { size: shape.size()?, kind: Kind::Array, name, device, stream, ..Request::default() },
-    )
+    let (source, size) = (Source::Array(shape), shape.size()?);
+    if let ("", None, None) = (name, device, stream)
+        && let Some(address) = fast::allocate_array(source, size)
+    {
+        return Ok(address);
+    }
+    allocate_from(source, &Request { size, kind: Kind::Array, name, device, stream, ..Request::default() })
 }
 
 /// `height` rows of `request.size` bytes, each starting at a multiple of 512. It returns the block and the pitch.

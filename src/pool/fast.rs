@@ -1,16 +1,19 @@
-//! The tuned path for plain device and pinned memory. Whatever it cannot do at once, it leaves untouched for the
+//! The tuned path for plain device memory, pinned memory and arrays. Whatever it cannot do at once, it leaves untouched for the
 //! general path.
 
 use std::num::NonZero;
 use std::sync::Arc;
 
+use super::block::Need;
 use super::heap::HeapId;
 use super::index::{self, Home};
+use super::records::{self, Record};
 use super::slot::Freed;
 use super::stream::Stream;
 use super::{front, local};
 use crate::base::{Address, Bytes, MAX_SIZE, Result};
 use crate::driver::StreamHandle;
+use crate::observe::Tag;
 use crate::ranges::{Effort, Lane, block_size};
 use crate::source::Source;
 
@@ -73,6 +76,19 @@ pub(super) fn allocate_pinned(size: Bytes, source: Source) -> Option<Address> {
     drop(state);
     block.listing()?.publish();
     Some(block.address)
+}
+
+/// An array with no name, in no stream's order.
+pub(super) fn allocate_array(source: Source, size: Bytes) -> Option<Address> {
+    let pool = local::unordered_slot()?.pool;
+    let need = Need { source, size, whole: true, stream: None, capturing: false, watched: false };
+    let mut state = pool.lock();
+    let block = state.shelf.take(pool, &need, Effort::Quick)?;
+    state.ledger(source.kind()).allocated(size);
+    drop(state);
+    let address = block.address;
+    records::insert(address, Record::new(block, size, Tag::default()));
+    Some(address)
 }
 
 /// `pool_free` of device or pinned memory of the current context. `None` if the general path must do it.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::block::{Block, Origin};
+use super::context::Context;
 use super::group::Sweep;
 use super::heap::HeapId;
 use super::order::{self, Order};
@@ -79,6 +80,13 @@ fn order_release(
     if registry::is_exiting() {
         return Ok(if source == Source::System && stream.is_none() { Release::Waited } else { Release::Leaked });
     }
+    let wait = |context: &Context| {
+        Ok(if pool.wait_to_free(context, source, address)? { Release::Waited } else { Release::Fenced })
+    };
+    // A slot proves that the pool's context is alive and current.
+    if let Some(slot) = stream.is_none().then(local::unordered_slot).flatten().filter(|slot| slot.pool == pool) {
+        return wait(&slot.context);
+    }
     pool.catch_up()?;
     let is_sole_direct = |record: &Record| {
         matches!(record.block.origin, Origin::Direct) && record.references == 1 && record.users.is_empty()
@@ -101,7 +109,7 @@ fn order_release(
             if source.kind() == Kind::Device {
                 local::slot((pool, context.clone()), None);
             }
-            Ok(if pool.wait_to_free(&context, source, address)? { Release::Waited } else { Release::Fenced })
+            wait(&context)
         }
     }
 }

@@ -38,7 +38,8 @@ impl Shelf {
         // A managed block is attached to a stream by its exact size.
         let ratio = if need.source.splits() { EXCLUSIVE_RATIO.number() } else { 1.0 };
         let most = need.size.max((need.size as f64 * ratio) as Bytes);
-        self.idle.range((need.source, need.size, 0)..=(need.source, most, Address::MAX))
+        let source = need.source;
+        self.idle.range((source, need.size, 0)..).take_while(move |(key, _)| key.0 == source && key.1 <= most)
     }
 
     pub fn take(&mut self, pool: &'static Pool, need: &Need, effort: Effort) -> Option<Block> {
