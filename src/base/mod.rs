@@ -8,6 +8,7 @@ pub(crate) mod scheduled;
 pub(crate) mod solo;
 mod spin;
 pub(crate) mod sync;
+pub(crate) mod thread_line;
 mod units;
 
 pub use error::{Code, Error, Result};
@@ -17,3 +18,8 @@ pub(crate) use process::{PerProcess, fork_count};
 pub(crate) use spin::{SpinGuard, SpinLock};
 pub(crate) use units::{ALIGNMENT, GIB, KIB, MAX_SIZE, MIB};
 pub use units::{Address, Bytes, Readable};
+
+/// Marks a branch as rare, so that the other runs straight on.
+#[cold]
+#[inline(always)]
+pub(crate) fn rarely() {}

@@ -10,16 +10,22 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 use std::time::Duration;
 
-/// The soloist's `pthread_t`, or one of the numbers below, which no thread has. A later thread that is given the same
-/// `pthread_t` carries on the solo, which is sound: the first has gone by then.
-static SOLOIST: AtomicUsize = AtomicUsize::new(if cfg!(test) { ENDED } else { NOBODY });
+use super::rarely;
+
+struct State {
+    /// A `pthread_t`, or one of the numbers below, which no thread has. A later thread that is given the same
+    /// `pthread_t` carries on the solo, which is sound: the first has gone by then.
+    soloist: AtomicUsize,
+    is_in_section: AtomicBool,
+}
+
+static STATE: State =
+    State { soloist: AtomicUsize::new(if cfg!(test) { ENDED } else { NOBODY }), is_in_section: AtomicBool::new(false) };
 const NOBODY: usize = 0;
 const BEGINNING: usize = 1;
 const ENDING: usize = 2;
 /// Unit tests start here, since their scheduler runs many tasks on one thread.
 const ENDED: usize = 3;
-
-static IS_IN_SECTION: AtomicBool = AtomicBool::new(false);
 
 const MEMBARRIER_PRIVATE_EXPEDITED: libc::c_int = 1 << 3;
 const MEMBARRIER_REGISTER_PRIVATE_EXPEDITED: libc::c_int = 1 << 4;
@@ -61,14 +67,19 @@ impl Section<true> {
     /// `None` unless this thread is the soloist.
     #[inline(always)]
     pub fn solo(thread: ThreadId) -> Option<Self> {
-        if SOLOIST.load(Relaxed) != thread.0 {
+        if STATE.soloist.load(Relaxed) != thread.0 {
+            rarely();
             return None;
         }
-        debug_assert!(!IS_IN_SECTION.load(Relaxed), "solo sections are nested");
-        IS_IN_SECTION.store(true, Relaxed);
+        debug_assert!(!STATE.is_in_section.load(Relaxed), "solo sections are nested");
+        STATE.is_in_section.store(true, Relaxed);
         let section = Self(PhantomData);
         compiler_fence(SeqCst);
-        (SOLOIST.load(Relaxed) == thread.0).then_some(section)
+        if STATE.soloist.load(Relaxed) != thread.0 {
+            rarely();
+            return None;
+        }
+        Some(section)
     }
 }
 
@@ -80,7 +91,7 @@ impl<const SOLO: bool> Drop for Section<SOLO> {
     #[inline(always)]
     fn drop(&mut self) {
         if SOLO {
-            IS_IN_SECTION.store(false, Release);
+            STATE.is_in_section.store(false, Release);
         }
     }
 }
@@ -88,7 +99,7 @@ impl<const SOLO: bool> Drop for Section<SOLO> {
 /// Comes before every use of what a solo section may use without its lock.
 #[inline(always)]
 pub fn join() {
-    if SOLOIST.load(Acquire) != ENDED {
+    if STATE.soloist.load(Acquire) != ENDED {
         join_slowly();
     }
 }
@@ -96,9 +107,9 @@ pub fn join() {
 #[inline(never)]
 fn join_slowly() {
     let this = ThreadId::current().0;
-    match SOLOIST.load(Acquire) {
-        soloist if soloist == this => debug_assert!(!IS_IN_SECTION.load(Relaxed), "a solo section joins"),
-        NOBODY if SOLOIST.compare_exchange(NOBODY, BEGINNING, AcqRel, Relaxed).is_ok() => begin(this),
+    match STATE.soloist.load(Acquire) {
+        soloist if soloist == this => debug_assert!(!STATE.is_in_section.load(Relaxed), "a solo section joins"),
+        NOBODY if STATE.soloist.compare_exchange(NOBODY, BEGINNING, AcqRel, Relaxed).is_ok() => begin(this),
         _ => end(),
     }
 }
@@ -107,19 +118,19 @@ fn join_slowly() {
 fn begin(this: usize) {
     // The child has one thread, and the soloist may have been another, in mid-section.
     extern "C" fn in_forked_child() {
-        SOLOIST.store(ENDED, Relaxed);
+        STATE.soloist.store(ENDED, Relaxed);
     }
     // SAFETY: the handler only changes an atomic, and the library is never unloaded.
     let is_possible = unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) } == 0
         && membarrier(MEMBARRIER_REGISTER_PRIVATE_EXPEDITED);
     // It fails if another thread has come meanwhile.
-    let _ = SOLOIST.compare_exchange(BEGINNING, if is_possible { this } else { ENDED }, AcqRel, Relaxed);
+    let _ = STATE.soloist.compare_exchange(BEGINNING, if is_possible { this } else { ENDED }, AcqRel, Relaxed);
 }
 
 /// Each thread that comes before the end is complete goes through all of it, so that none waits for another.
 #[cold]
 fn end() {
-    match SOLOIST.fetch_update(SeqCst, Acquire, |state| {
+    match STATE.soloist.fetch_update(SeqCst, Acquire, |state| {
         (state != ENDED).then_some(if state == BEGINNING { ENDED } else { ENDING })
     }) {
         Ok(BEGINNING) | Err(_) => return,
@@ -129,8 +140,8 @@ fn end() {
     if !membarrier(MEMBARRIER_PRIVATE_EXPEDITED) {
         std::thread::sleep(Duration::from_millis(50));
     }
-    while IS_IN_SECTION.load(Acquire) {
+    while STATE.is_in_section.load(Acquire) {
         std::thread::sleep(Duration::from_micros(20));
     }
-    SOLOIST.store(ENDED, Release);
+    STATE.soloist.store(ENDED, Release);
 }

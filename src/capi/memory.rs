@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use super::boundary::{self, Out, guard, input, optional_text};
 use super::types::*;
-use crate::base::{Address, Bytes, Kind, Result, invalid};
+use crate::base::{Address, Bytes, Kind, Result, invalid, rarely};
 use crate::driver::StreamHandle;
 use crate::pool::{self, Request, fast};
 
@@ -42,6 +42,7 @@ pub(super) unsafe fn with_request<T>(
 ///
 /// # Safety
 /// `ptr` must be null or valid for a write.
+#[cold]
 #[inline(never)]
 unsafe fn malloc(ptr: *mut *mut c_void, size: usize, kind: Kind, stream: Option<StreamHandle>) -> pool_status {
     let request = Request { size: size as Bytes, kind, stream, ..Request::default() };
@@ -98,7 +99,14 @@ pub unsafe extern "C" fn pool_malloc_async(
 pub unsafe extern "C" fn pool_free_async(ptr: *mut c_void, stream: *mut CUstream_st) -> pool_status {
     // SAFETY: the header's rules.
     let stream = unsafe { boundary::stream(stream) };
-    guard(|| if fast::free_async(ptr as Address, stream) { Ok(()) } else { pool::free(ptr as Address, Some(stream)) })
+    guard(|| {
+        if fast::free_async(ptr as Address, stream) {
+            Ok(())
+        } else {
+            rarely();
+            pool::free(ptr as Address, Some(stream))
+        }
+    })
 }
 
 /// `cudaMallocHost`: pinned memory.

@@ -22,6 +22,8 @@ impl StreamHandle {
 
     /// Equal to no stream's handle.
     pub(crate) const NONE: Self = Self(std::ptr::without_provenance_mut(usize::MAX));
+    /// Stands for the calls that name no stream.
+    pub(crate) const UNORDERED: Self = Self(std::ptr::without_provenance_mut(usize::MAX - 1));
 
     /// # Safety
     /// `raw` must be a default stream's handle, or a stream that stays alive for as long as calls are given the result.

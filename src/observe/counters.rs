@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::base::Bytes;
 use crate::base::sync::{AtomicI64, AtomicU64};
+use crate::base::{Bytes, rarely};
 
 /// A pool's figures. Active is what callers hold; held is what the pool has from the driver; the rest is cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,6 +62,7 @@ impl Tally {
         self.allocations.store(self.allocations.load(Relaxed) + 1, Relaxed);
         self.net.store(net, Relaxed);
         if net > self.high.load(Relaxed) {
+            rarely();
             self.high.store(net, Relaxed);
         }
     }
@@ -72,6 +73,7 @@ impl Tally {
         self.frees.store(self.frees.load(Relaxed) + 1, Relaxed);
         self.net.store(net, Relaxed);
         if net < self.low.load(Relaxed) {
+            rarely();
             self.low.store(net, Relaxed);
         }
     }

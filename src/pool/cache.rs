@@ -78,13 +78,11 @@ impl Cache {
     }
 
     /// Gives a class space for more blocks, if it has none left and may have more.
-    pub fn deepen(&mut self, class: Class) -> bool {
+    pub fn deepen(&mut self, class: Class) {
         let blocks = &mut self.classes[class.index()];
-        let may_deepen = blocks.len() == blocks.capacity() && blocks.len() < DEPTH;
-        if may_deepen {
+        if blocks.len() == blocks.capacity() && blocks.len() < DEPTH {
             blocks.reserve_exact(blocks.len().max(FIRST_DEPTH));
         }
-        may_deepen
     }
 
     /// Gives up the largest block.

@@ -8,7 +8,6 @@ use super::block::Need;
 use super::heap::HeapId;
 use super::index::{self, Home};
 use super::records::{self, Record};
-use super::slot::Freed;
 use super::stream::Stream;
 use super::{front, local};
 use crate::base::{Address, Bytes, MAX_SIZE, Result};
@@ -23,7 +22,7 @@ pub fn allocate(size: Bytes, stream: Option<StreamHandle>) -> Option<Address> {
         return None;
     }
     // SAFETY: a slot calls neither the driver, nor `local`, nor a user's code.
-    let slot = unsafe { front::verified(stream) }?;
+    let slot = unsafe { front::slot_to_allocate(stream) }?;
     if slot.stream.as_ref().is_some_and(|stream| stream.is_requested()) {
         return None;
     }
@@ -33,14 +32,14 @@ pub fn allocate(size: Bytes, stream: Option<StreamHandle>) -> Option<Address> {
 /// Says whether it freed the block.
 #[inline(always)]
 pub fn free_async(address: Address, handle: StreamHandle) -> bool {
-    // SAFETY: as for an allocation; `announce` has a stream of its own.
-    let Some(slot) = (unsafe { front::presumed(handle) }) else { return false };
+    // SAFETY: as for an allocation. `announce` comes last, and has a stream of its own.
+    let Some(slot) = (unsafe { front::slot_to_free(handle) }) else { return false };
     let Some(stream) = slot.stream.as_ref().filter(|stream| !stream.is_eager()) else { return false };
-    let freed = slot.free(address);
-    if freed == Freed::ToPool && stream.is_wanted() {
-        announce(stream.clone(), handle);
-    }
-    freed != Freed::No
+    slot.free(address, move || {
+        if stream.is_wanted() {
+            announce(stream.clone(), handle);
+        }
+    })
 }
 
 /// For generic code. Were the path inlined into other crates, it would reach all its statics through a table.
@@ -111,7 +110,7 @@ pub fn free(address: Address) -> Option<Result<()>> {
         let (size, tick) = (state.heap(heap).ranges[node].size, pool.tick(&state));
         state.ledger(source.kind()).freed(size);
         state.put(heap, node, None, tick);
-    } else if slot.free(address) == Freed::No {
+    } else if !slot.free(address, || ()) {
         return None;
     }
     drop(slot);

@@ -1,34 +1,27 @@
 //! A copy of the route that this thread used last, which a hit reaches with no borrow and no search.
 
 use std::cell::Cell;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use super::local;
 use super::routes::Route;
 use super::slot::Slot;
 use super::stream::StreamKey;
+use crate::base::{rarely, thread_line};
 use crate::driver::{Driver, StreamHandle};
 
-/// While `generation` is not zero, the thread's routes keep the slot alive: `local` clears this before it changes them.
+/// It is empty while `generation` is zero. Otherwise the thread's routes keep the slot alive, since `local` empties
+/// this before it changes them.
 struct Front {
     generation: Cell<u64>,
     handle: Cell<StreamHandle>,
+    /// The handle again, if a free on it need not check the stream's id.
+    presumable: Cell<StreamHandle>,
     id: Cell<u64>,
-    may_presume: Cell<bool>,
-    driver: Cell<NonNull<Driver>>,
-    slot: Cell<NonNull<Slot>>,
+    driver: Cell<MaybeUninit<&'static Driver>>,
+    slot: Cell<MaybeUninit<NonNull<Slot>>>,
 }
-
-thread_local!(static FRONT: Front = const {
-    Front {
-        generation: Cell::new(0),
-        handle: Cell::new(StreamHandle::NONE),
-        id: Cell::new(0),
-        may_presume: Cell::new(false),
-        driver: Cell::new(NonNull::dangling()),
-        slot: Cell::new(NonNull::dangling()),
-    }
-});
 
 /// Puts a route of this thread in front, for as long as the settings are those of `generation`.
 #[inline]
@@ -36,79 +29,95 @@ pub fn set(route: &Route, generation: u64) {
     let front = Front::get();
     front.generation.set(generation);
     front.handle.set(route.handle);
+    front.presumable.set(if route.may_presume { route.handle } else { StreamHandle::NONE });
     front.id.set(route.key.id);
-    front.may_presume.set(route.may_presume);
-    front.driver.set(route.slot.context.driver.into());
-    front.slot.set((&*route.slot).into());
+    front.driver.set(MaybeUninit::new(route.slot.context.driver));
+    front.slot.set(MaybeUninit::new(NonNull::from(&*route.slot)));
 }
 
 pub fn clear() {
-    Front::get().generation.set(0);
+    let front = Front::get();
+    front.generation.set(0);
+    front.handle.set(StreamHandle::NONE);
+    front.presumable.set(StreamHandle::NONE);
 }
 
 impl Front {
-    /// `with` would not be inlined around so much code.
     #[inline(always)]
     fn get() -> &'static Self {
-        // SAFETY: it has no destructor, so it lasts as long as the thread; the reference cannot be sent to another.
-        unsafe { &*FRONT.with(std::ptr::from_ref) }
+        const { assert!(size_of::<Self>() <= size_of::<thread_line::Line>()) };
+        // SAFETY: the line has no other user, zeros are a valid value, and the reference cannot leave the thread.
+        unsafe { thread_line::get().cast().as_ref() }
     }
 
-    /// Puts in front the route that `handle` had last time.
+    /// Puts in front the route that `handle` had last time, and says whether there is one.
     #[inline(always)]
-    fn bring(&self, handle: StreamHandle) -> Option<&'static Driver> {
-        let is_there = self.handle.get() == handle && self.generation.get() == local::generation();
-        // SAFETY: a route is in front, and a driver is never dropped.
-        (is_there || local::bring_handle(handle)).then(|| unsafe { self.driver.get().as_ref() })
-    }
-
-    /// A profiler's callback could have called the pool from inside the driver, so this looks again.
-    #[inline(always)]
-    fn slot(&self, handle: StreamHandle) -> Option<NonNull<Slot>> {
-        (self.handle.get() == handle && self.generation.get() != 0).then(|| self.slot.get())
+    fn bring(&self, handle: StreamHandle) -> bool {
+        self.is_current(&self.handle, handle) || local::bring_handle(handle)
     }
 
     #[inline(always)]
-    fn verify(&self, driver: &Driver, stream: Option<StreamHandle>) -> Option<NonNull<Slot>> {
+    fn is_current(&self, known: &Cell<StreamHandle>, handle: StreamHandle) -> bool {
+        known.get() == handle && self.generation.get() == local::generation()
+    }
+
+    /// Puts in front the route of the stream that the handle is now; with none, that of the current context.
+    #[inline(always)]
+    fn verify(&self, stream: Option<StreamHandle>) -> bool {
+        let handle = stream.unwrap_or(StreamHandle::UNORDERED);
+        if !self.bring(handle) {
+            return false;
+        }
+        // SAFETY: a route is in front.
+        let driver = unsafe { self.driver.get().assume_init() };
         let key = match stream {
-            Some(handle) => StreamKey::of(driver, handle).ok()??,
-            None => StreamKey::unordered(driver.current_id().ok()?),
+            Some(handle) => StreamKey::of(driver, handle),
+            None => driver.current_id().map(|id| Some(StreamKey::unordered(id))),
         };
-        // A handle's keys are all named in one way, so ids can be compared alone.
-        (self.id.get() == key.id || local::bring_key(key)).then_some(())?;
-        self.slot(stream.unwrap_or(StreamHandle::NONE))
+        let Ok(Some(key)) = key else { return false };
+        // A handle's keys are all named in one way, so ids can be compared alone. The handle is compared again since a
+        // profiler's callback could have called the pool from inside the driver.
+        (self.id.get() == key.id || local::bring_key(key)) && self.handle.get() == handle
+    }
+
+    /// Like `verify`, but if it can, without asking the driver for the stream's id.
+    ///
+    /// The handle may have been recycled since its id was last seen, and the block then lands in a dead stream's lane.
+    /// That is safe. Memory leaves a lane only in a later call that finds the same id again, which proves that the
+    /// stream lived all along, or after a wait for the whole context. Such a wait misses other contexts' streams, so
+    /// this is only for pages, which no unknown device can reach, while there is one context.
+    #[inline(always)]
+    fn presume(&self, handle: StreamHandle) -> bool {
+        if !self.is_current(&self.presumable, handle) {
+            rarely();
+            if !(self.bring(handle) && self.presumable.get() == handle) {
+                return self.verify(Some(handle));
+            }
+        }
+        // SAFETY: as in `verify`.
+        let driver = unsafe { self.driver.get().assume_init() };
+        matches!(driver.is_capturing(handle), Ok(false)) && self.presumable.get() == handle
     }
 }
 
-/// The slot of the stream that a handle is now; with no handle, that of the current context.
+/// The slot for an allocation, if the tuned path has one.
 ///
 /// # Safety
 /// The slot must not be used once this thread has called the driver, `local` or a user's code.
 #[inline(always)]
-pub unsafe fn verified<'a>(stream: Option<StreamHandle>) -> Option<&'a Slot> {
+pub unsafe fn slot_to_allocate<'a>(stream: Option<StreamHandle>) -> Option<&'a Slot> {
     let front = Front::get();
-    let slot = front.verify(front.bring(stream.unwrap_or(StreamHandle::NONE))?, stream)?;
-    // SAFETY: the slot is in front, and the caller uses it only while it stays there.
-    Some(unsafe { slot.as_ref() })
+    // SAFETY: the slot is in front, and is used only while it stays there.
+    if front.verify(stream) { Some(unsafe { front.slot.get().assume_init().as_ref() }) } else { None }
 }
 
-/// The slot for a free, if it can be, without asking the driver for the stream's id.
-///
-/// The handle may have been recycled since its id was last seen, and the block then lands in a dead stream's lane.
-/// That is safe. Memory leaves a lane only in a later call that finds the same id again, which proves that the
-/// stream lived all along, or after a wait for the whole context. Such a wait misses other contexts' streams, so
-/// this is only for pages, which no unknown device can reach, while there is one context.
+/// Likewise for a free.
 ///
 /// # Safety
-/// As for `verified`.
+/// As for `slot_to_allocate`.
 #[inline(always)]
-pub unsafe fn presumed<'a>(handle: StreamHandle) -> Option<&'a Slot> {
+pub unsafe fn slot_to_free<'a>(handle: StreamHandle) -> Option<&'a Slot> {
     let front = Front::get();
-    let driver = front.bring(handle)?;
-    let slot = match front.may_presume.get() {
-        true => (!driver.is_capturing(handle).ok()?).then(|| front.slot(handle))??,
-        false => front.verify(driver, Some(handle))?,
-    };
-    // SAFETY: as in `verified`.
-    Some(unsafe { slot.as_ref() })
+    // SAFETY: as above.
+    if front.presume(handle) { Some(unsafe { front.slot.get().assume_init().as_ref() }) } else { None }
 }

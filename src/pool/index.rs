@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::heap::HeapId;
 use crate::base::solo::{self, Section};
 use crate::base::sync::AtomicU64;
-use crate::base::{ALIGNMENT, Address, Bytes};
+use crate::base::{ALIGNMENT, Address, Bytes, rarely};
 use crate::ranges::{Class, LARGEST_SMALL, NodeId};
 use crate::source::map_zeroed;
 
@@ -115,16 +115,17 @@ impl Listing {
         self.cell.compare_exchange(self.entry.0, 0, AcqRel, Relaxed).is_ok()
     }
 
+    /// Claims a block if it is plain and of `home`. The listing must have been found in this section.
     #[inline(always)]
-    pub fn claim_in<const SOLO: bool>(self, _: &Section<SOLO>) -> bool {
-        if !SOLO {
-            return self.claim();
+    pub fn claim_in<const SOLO: bool>(self, home: Home, _: &Section<SOLO>) -> bool {
+        if !self.entry.is_plain_in(home) {
+            rarely();
+            return false;
         }
-        let is_live = self.cell.load(Relaxed) == self.entry.0;
-        if is_live {
+        if SOLO {
             self.cell.store(0, Relaxed);
         }
-        is_live
+        SOLO || self.claim()
     }
 
     /// Fails if the block has just been freed.

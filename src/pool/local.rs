@@ -58,11 +58,13 @@ fn bring(is_it: impl Fn(&Route) -> bool) -> bool {
     local.routes.find(is_it).map(|route| front::set(route, generation)).is_some()
 }
 
+#[cold]
 #[inline(never)]
 pub fn bring_handle(handle: StreamHandle) -> bool {
     bring(|route| route.handle == handle)
 }
 
+#[cold]
 #[inline(never)]
 pub fn bring_key(key: StreamKey) -> bool {
     bring(|route| route.key == key)
@@ -160,7 +162,7 @@ impl Local {
 
 /// This thread's slot for a stream of the pool, or for calls with none. It opens the fast path for later calls.
 pub fn slot((pool, context): Bound, stream: Option<(StreamKey, StreamHandle)>) -> Arc<Slot> {
-    let (key, handle) = stream.unwrap_or((StreamKey::unordered(context.id), StreamHandle::NONE));
+    let (key, handle) = stream.unwrap_or((StreamKey::unordered(context.id), StreamHandle::UNORDERED));
     let known = with(|local| {
         local.refresh();
         let route = local.routes.find(|route| route.key == key)?;

@@ -17,14 +17,6 @@ use crate::observe::Tally;
 use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, NodeId, Ranges, large_block_size};
 use crate::source::Source;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Freed {
-    /// The slot does not serve the block, or another thread has just freed it.
-    No,
-    ToCache,
-    ToPool,
-}
-
 #[repr(align(128))]
 pub struct Slot {
     pub pool: &'static Pool,
@@ -113,6 +105,7 @@ impl Slot {
         NonZero::new(address)
     }
 
+    #[cold]
     #[inline(never)]
     fn allocate_uncached<const SOLO: bool>(&self, class: Class, section: Section<SOLO>) -> Option<NonZero<Address>> {
         let larger = self.lock_cache(&section).pop_next_best(class);
@@ -145,72 +138,77 @@ impl Slot {
         NonZero::new(address)
     }
 
-    /// Ends the life of a block, and takes it back.
+    /// Ends the life of a block and takes it back, unless the slot does not serve it or another thread has just freed it.
+    /// If the pool got memory, `after_put` runs last of all.
     #[inline(always)]
-    pub fn free(&self, address: Address) -> Freed {
+    pub fn free(&self, address: Address, after_put: impl FnOnce()) -> bool {
         match Section::solo(self.thread) {
-            Some(section) => self.free_in(address, section),
-            None => self.free_shared(address),
+            Some(section) => self.free_in(address, section, after_put),
+            None => self.free_shared(address, after_put),
         }
     }
 
     #[inline(never)]
-    fn free_shared(&self, address: Address) -> Freed {
-        self.free_in(address, Section::SHARED)
+    fn free_shared(&self, address: Address, after_put: impl FnOnce()) -> bool {
+        self.free_in(address, Section::SHARED, after_put)
     }
 
     #[inline(always)]
-    fn free_in<const SOLO: bool>(&self, address: Address, section: Section<SOLO>) -> Freed {
-        let Some(window) = index::window_of_block(address) else { return Freed::No };
-        let Some(listing) = window.small(address) else {
-            return match window.large(address) {
-                Some(listing) if listing.entry.is_plain_in(self.large) && listing.claim_in(&section) => {
+    fn free_in<const SOLO: bool>(&self, address: Address, section: Section<SOLO>, after_put: impl FnOnce()) -> bool {
+        let Some(window) = index::window_of_block(address) else { return false };
+        if let Some(listing) = window.small(address) {
+            if !listing.claim_in(self.small, &section) {
+                return false;
+            }
+            self.tally.freed(listing.entry.class().size());
+            let mut cache = self.lock_cache(&section);
+            if cache.keep(Cached { address, listing }) {
+                return true;
+            }
+            drop(cache);
+            if !self.overflow(address, listing, section) {
+                return true;
+            }
+        } else {
+            match window.large(address) {
+                Some(listing) if listing.claim_in(self.large, &section) => {
                     self.free_large(listing.entry.node(), section)
                 }
-                _ => Freed::No,
-            };
-        };
-        if !(listing.entry.is_plain_in(self.small) && listing.claim_in(&section)) {
-            return Freed::No;
+                _ => return false,
+            }
         }
-        let mut cache = self.lock_cache(&section);
-        let is_kept = cache.keep(Cached { address, listing });
-        self.tally.freed(listing.entry.class().size());
-        if is_kept { Freed::ToCache } else { self.overflow(&mut cache, address, listing, &section) }
+        after_put();
+        true
     }
 
     #[inline(never)]
-    fn free_large<const SOLO: bool>(&self, node: NodeId, section: Section<SOLO>) -> Freed {
+    fn free_large<const SOLO: bool>(&self, node: NodeId, section: Section<SOLO>) {
         let mut state = self.lock_pool(&section);
         let (heap, tick) = (self.large.heap(), self.pool.tick(&state));
         self.tally.freed(state.heap(heap).ranges[node].size);
         state.put(heap, node, self.stream.as_deref(), tick);
         self.unlock(state, &section);
-        Freed::ToPool
     }
 
+    /// For a block that the cache had no room for. It says `true` if the pool got memory.
+    #[cold]
     #[inline(never)]
-    fn overflow<const SOLO: bool>(
-        &self,
-        cache: &mut Cache,
-        address: Address,
-        listing: Listing,
-        section: &Section<SOLO>,
-    ) -> Freed {
-        let entry = listing.entry;
-        if cache.deepen(entry.class()) && cache.keep(Cached { address, listing }) {
-            return Freed::ToCache;
+    fn overflow<const SOLO: bool>(&self, address: Address, listing: Listing, section: Section<SOLO>) -> bool {
+        let (entry, mut cache) = (listing.entry, self.lock_cache(&section));
+        cache.deepen(entry.class());
+        if cache.keep(Cached { address, listing }) {
+            return false;
         }
-        let mut state = self.lock_pool(section);
+        let mut state = self.lock_pool(&section);
         let small = state.heap(self.small.heap()).extents.len() as Bytes * PAGE_GRAIN;
         cache.note_pool_size(state.ledger(Kind::Device).held, small);
         self.put_small(&mut state, entry);
         let is_wanted = self.stream.as_ref().is_some_and(|stream| stream.is_wanted());
         cache.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
-        if self.unlock(state, section) {
+        if self.unlock(state, &section) {
             cache.note_collision();
         }
-        Freed::ToPool
+        true
     }
 
     /// Any thread may call it.
@@ -250,6 +248,7 @@ impl Slot {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn take_clean(ranges: &mut Ranges, size: Bytes) -> Option<(NodeId, Address)> {
     ranges.take_from(Lane::CLEAN, size, Effort::Quick)

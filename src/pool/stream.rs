@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::Pool;
 use super::context::Context;
-use crate::base::Result;
 use crate::base::sync::{AtomicU64, Mutex};
+use crate::base::{Result, rarely};
 use crate::driver::{ContextId, Driver, Event, StreamHandle};
 use crate::ranges::{Lane, Tick};
 
@@ -42,6 +42,7 @@ impl StreamKey {
     #[inline(always)]
     pub fn of(driver: &Driver, handle: StreamHandle) -> Result<Option<Self>> {
         if handle.is_legacy() {
+            rarely();
             return Ok(Some(Self { id: driver.current_id()?.0, named_by: NamedBy::ContextForLegacy }));
         }
         if driver.is_capturing(handle)? {
