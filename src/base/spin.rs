@@ -26,6 +26,10 @@ pub struct SpinGuard<'a, T> {
 }
 
 impl<T> SpinLock<T> {
+    pub fn new(value: T) -> Self {
+        Self { locked: false.into(), value: value.into() }
+    }
+
     #[inline(always)]
     pub fn lock(&self) -> SpinGuard<'_, T> {
         solo::join();

@@ -3,15 +3,20 @@
 use super::index::Listing;
 use crate::base::{Address, Bytes, KIB, MIB};
 use crate::ranges::{CLASSES, Class};
+use crate::source::Source;
 
 /// A cache starts small, and grows with its pool, or when threads collide at the pool's lock.
 const FIRST_LIMIT: Bytes = 4 * MIB;
 const LAST_LIMIT: Bytes = 64 * MIB;
 const POOL_PER_CACHE: Bytes = 512;
 const SMALL_HEAP_PER_CACHE: Bytes = 3;
-/// How many blocks a class has space for: it doubles from the first figure to the second.
+/// A class's space for blocks doubles from this up to the cache's depth.
 const FIRST_DEPTH: usize = 4;
-const DEPTH: usize = 32;
+/// A training step frees hundreds of blocks of one size together. Segments keep fewer, since a cached block holds its
+/// segment back from the driver, and their free mostly waits anyway.
+const DEPTH_WITH_PAGES: usize = 512;
+const DEPTH_WITH_SEGMENTS: usize = 32;
+const BATCH: usize = 16;
 /// From this size on, a block of one of the next few classes will do.
 const LOOSE_FROM: Bytes = 64 * KIB;
 const LOOSE_CLASSES: usize = 4;
@@ -26,25 +31,25 @@ pub struct Cache {
     /// How much of the limit is not in use.
     room: Bytes,
     limit: Bytes,
+    depth: usize,
     has_collided: bool,
     /// 1 for each class that may hold blocks. A byte is quicker to set than a bit.
     occupied: [u8; CLASSES],
     classes: [Vec<Cached>; CLASSES],
 }
 
-impl Default for Cache {
-    fn default() -> Self {
+impl Cache {
+    pub fn new(source: Source) -> Self {
         Self {
             room: FIRST_LIMIT,
             limit: FIRST_LIMIT,
+            depth: if source == Source::Pages { DEPTH_WITH_PAGES } else { DEPTH_WITH_SEGMENTS },
             has_collided: false,
             occupied: [0; CLASSES],
             classes: [const { Vec::new() }; CLASSES],
         }
     }
-}
 
-impl Cache {
     #[inline(always)]
     pub fn pop(&mut self, class: Class) -> Option<Cached> {
         let cached = self.classes[class.index()].pop()?;
@@ -80,7 +85,7 @@ impl Cache {
     /// Gives a class space for more blocks, if it has none left and may have more.
     pub fn deepen(&mut self, class: Class) {
         let blocks = &mut self.classes[class.index()];
-        if blocks.len() == blocks.capacity() && blocks.len() < DEPTH {
+        if blocks.len() == blocks.capacity() && blocks.len() < self.depth {
             blocks.reserve_exact(blocks.len().max(FIRST_DEPTH));
         }
     }
@@ -100,8 +105,8 @@ impl Cache {
 
     /// Makes room after a block of `class` found none. A batch spares later visits to a pool that others use too.
     pub fn make_room(&mut self, class: Class, batch: bool, mut give: impl FnMut(Cached)) {
-        let is_deep = self.classes[class.index()].len() == DEPTH;
-        let count = if batch || self.has_collided { DEPTH / 2 } else { usize::from(!is_deep) };
+        let is_deep = self.classes[class.index()].len() == self.depth;
+        let count = if batch || self.has_collided { BATCH } else { usize::from(!is_deep) };
         std::iter::from_fn(|| if is_deep { self.pop(class) } else { self.evict() }).take(count).for_each(&mut give);
     }
 

@@ -54,7 +54,7 @@ impl Slot {
             small,
             large,
             tally,
-            cache: SpinLock::default(),
+            cache: SpinLock::new(Cache::new(source)),
         });
         pool.lock().slots.push(slot.clone());
         slot
