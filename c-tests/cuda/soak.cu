@@ -109,22 +109,24 @@ CASE(soak, "gpu backings preload serial") {
       Worker(seed).run();
     });
   }
-  sleep_ms(seconds * 400);
-  const size_t warm_resident = resident_bytes();
-  sleep_ms(seconds * 600);
-  const size_t last_resident = resident_bytes();
+  size_t resident[10];
+  for (size_t &bytes : resident) {
+    sleep_ms(seconds * 100);
+    bytes = resident_bytes();
+  }
   done = true;
   for (auto &worker : workers) worker.join();
 
   const pool_stats_t end = device_stats();
-  printf("%lu allocations, %lu refused, %lu pages stitched; peak held %lu MiB; host memory %zu then %zu MiB\n",
-         end.allocations, refusals.load(), end.page_moves, end.peak_held_bytes / MiB, warm_resident / MiB,
-         last_resident / MiB);
+  printf("%lu allocations, %lu refused, %lu pages stitched; peak held %lu MiB; host memory in MiB:", end.allocations,
+         refusals.load(), end.page_moves, end.peak_held_bytes / MiB);
+  for (size_t bytes : resident) printf(" %.1f", double(bytes) / MiB);
+  puts("");
   CHECK_EQ(wrong_stamps(), 0);
   CHECK_EQ(end.allocations, next_stamp - 1 - refusals);
   CHECK_GE(end.peak_held_bytes, limit * 9 / 10);
   CHECK_LE(end.peak_held_bytes, limit);
-  CHECK_LE(last_resident, warm_resident + 32 * MiB);
+  CHECK_LE(resident[9], resident[3] + 8 * MiB);
   give(mailbox.block.address);
   check_pool_empties();
 }

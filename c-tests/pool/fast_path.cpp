@@ -73,6 +73,31 @@ CASE(warm_hit_only_identifies_its_stream, "sim backings native") {
   CHECK_EQ(other_calls(), others);
 }
 
+// After a reservation, small blocks come from the heap for large ones, which the tuned path leaves alone.
+CASE(free_waits_once, "sim") {
+  cu::open();
+  const pool_request_t ahead = request(POOL_KIND_DEVICE, 64 * MiB);
+  OK(pool_reserve(&ahead));
+  for (size_t size : {4 * KiB, 4 * MiB}) {
+    const uint64_t waits = sim::calls("cuCtxSynchronize");
+    for (int round = 0; round < 10; round++) OK(pool_free(allocate(request(POOL_KIND_DEVICE, size))));
+    CHECK_EQ(sim::calls("cuCtxSynchronize"), waits + 10);
+  }
+}
+
+// As a profiler's callback may. The simulated driver calls malloc when it finishes work.
+CASE(pool_can_be_called_from_inside_a_frees_wait, "sim native") {
+  const cu::Stream stream = warm_stream();
+  for (pool_kind kind : {POOL_KIND_DEVICE, POOL_KIND_MANAGED}) {
+    OK(pool_free(allocate(request(kind, KiB))));
+    void *block = allocate(request(kind, KiB));
+    slow_fill(block, 1, KiB, stream);
+    in_next_malloc = [] { OK(pool_free(allocate(request(POOL_KIND_SYSTEM, KiB)))); };
+    OK(pool_free(block));
+    CHECK(!in_next_malloc);
+  }
+}
+
 CASE(events_are_pooled, "sim") {
   cu::open();
   for (int round = 0; round < 300; round++) {

@@ -5,11 +5,12 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use super::block::Need;
+use super::context::Context;
 use super::heap::HeapId;
-use super::index::{self, Home};
 use super::records::{self, Record};
+use super::slot::{Freed, Slot};
 use super::stream::Stream;
-use super::{front, local};
+use super::{Pool, front, index, local};
 use crate::base::{Address, Bytes, MAX_SIZE, Result};
 use crate::driver::StreamHandle;
 use crate::observe::Tag;
@@ -22,7 +23,7 @@ pub fn allocate(size: Bytes, stream: Option<StreamHandle>) -> Option<Address> {
         return None;
     }
     // SAFETY: a slot calls neither the driver, nor `local`, nor a user's code.
-    let slot = unsafe { front::slot_to_allocate(stream) }?;
+    let slot = unsafe { front::verified_slot(stream) }?;
     if slot.stream.as_ref().is_some_and(|stream| stream.is_requested()) {
         return None;
     }
@@ -32,14 +33,14 @@ pub fn allocate(size: Bytes, stream: Option<StreamHandle>) -> Option<Address> {
 /// Says whether it freed the block.
 #[inline(always)]
 pub fn free_async(address: Address, handle: StreamHandle) -> bool {
-    // SAFETY: as for an allocation. `announce` comes last, and has a stream of its own.
-    let Some(slot) = (unsafe { front::slot_to_free(handle) }) else { return false };
+    // SAFETY: as for an allocation. `announce` may close the slot, so it comes last, with a stream of its own.
+    let Some(slot) = (unsafe { front::presumed_slot(handle) }) else { return false };
     let Some(stream) = slot.stream.as_ref().filter(|stream| !stream.is_eager()) else { return false };
-    slot.free(address, move || {
-        if stream.is_wanted() {
-            announce(stream.clone(), handle);
-        }
-    })
+    let Some(freed) = slot.free(address) else { return false };
+    if freed == Freed::ToPool && stream.is_wanted() {
+        announce(stream.clone(), handle);
+    }
+    true
 }
 
 /// For generic code. Were the path inlined into other crates, it would reach all its statics through a table.
@@ -63,10 +64,21 @@ fn announce(stream: Arc<Stream>, handle: StreamHandle) {
     }
 }
 
+/// Looks at this thread's slot in the current context. That it has one proves that the context is alive.
+fn of_current_slot<T>(look: impl FnOnce(&Slot) -> Option<T>) -> Option<T> {
+    // SAFETY: as for an allocation; the callers below only use the slot.
+    look(unsafe { front::verified_slot(None) }?)
+}
+
+/// The pool's context, if the tuned path knows it to be current.
+pub(super) fn current_context(pool: &Pool) -> Option<Arc<Context>> {
+    of_current_slot(|slot| (slot.pool == pool).then(|| slot.context.clone()))
+}
+
 /// Pinned memory has no thread cache, since each free of it waits for the device anyway.
 pub(super) fn allocate_pinned(size: Bytes, source: Source) -> Option<Address> {
     let size = block_size(Some(size).filter(|size| (1..=MAX_SIZE).contains(size))?);
-    let pool = local::unordered_slot()?.pool;
+    let pool = of_current_slot(|slot| Some(slot.pool))?;
     let heap = HeapId::of(source, size);
     let mut state = pool.lock();
     let node = state.heap(heap).ranges.take(Lane::CLEAN, size, Effort::Quick)?;
@@ -79,7 +91,7 @@ pub(super) fn allocate_pinned(size: Bytes, source: Source) -> Option<Address> {
 
 /// An array with no name, in no stream's order.
 pub(super) fn allocate_array(source: Source, size: Bytes) -> Option<Address> {
-    let pool = local::unordered_slot()?.pool;
+    let pool = of_current_slot(|slot| Some(slot.pool))?;
     let need = Need { source, size, whole: true, stream: None, capturing: false, watched: false };
     let mut state = pool.lock();
     let block = state.shelf.take(pool, &need, Effort::Quick)?;
@@ -93,14 +105,14 @@ pub(super) fn allocate_array(source: Source, size: Bytes) -> Option<Address> {
 /// `pool_free` of device or pinned memory of the current context. `None` if the general path must do it.
 pub fn free(address: Address) -> Option<Result<()>> {
     let listing = index::find(address)?;
-    let slot = local::unordered_slot()?;
-    let (pool, heap) = (slot.pool, listing.entry.home().heap());
-    let source = heap.source();
-    let is_pinned = matches!(source, Source::Pinned(_)) && listing.entry.is_plain_in(Home::new(pool.id, heap));
-    if !is_pinned && !slot.serves(listing.entry) {
-        return None;
-    }
-    let has_waited = match pool.wait_to_free(&slot.context, source, address) {
+    let home = listing.entry.home();
+    let (heap, source) = (home.heap(), home.heap().source());
+    let is_pinned = matches!(source, Source::Pinned(_)) && !listing.entry.is_recorded();
+    let (pool, context) = of_current_slot(|slot| {
+        let is_ours = if is_pinned { home.pool() == slot.pool.id } else { slot.serves(address) };
+        is_ours.then(|| (slot.pool, slot.context.clone()))
+    })?;
+    let has_waited = match pool.wait_to_free(&context, source, address) {
         Ok(has_waited) => has_waited,
         Err(error) => return Some(Err(error)),
     };
@@ -110,10 +122,9 @@ pub fn free(address: Address) -> Option<Result<()>> {
         let (size, tick) = (state.heap(heap).ranges[node].size, pool.tick(&state));
         state.ledger(source.kind()).freed(size);
         state.put(heap, node, None, tick);
-    } else if !slot.free(address, || ()) {
-        return None;
+    } else {
+        of_current_slot(|slot| slot.free(address))?;
     }
-    drop(slot);
     pool.shed_if_overgrown(has_waited);
     if is_pinned {
         pool.budget(source.kind()).enforce_after_free(has_waited, None);

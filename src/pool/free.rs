@@ -12,7 +12,7 @@ use super::park::{Parked, Ticket};
 use super::records::{self, Record};
 use super::scratch::Scratch;
 use super::stream::Stream;
-use super::{Pool, debug, index, local, registry};
+use super::{Pool, debug, fast, index, local, registry};
 use crate::base::{Address, Code, Kind, Result};
 use crate::driver::{StreamHandle, driver};
 use crate::observe::{self, Action, Event, callbacks};
@@ -83,9 +83,8 @@ fn order_release(
     let wait = |context: &Context| {
         Ok(if pool.wait_to_free(context, source, address)? { Release::Waited } else { Release::Fenced })
     };
-    // A slot proves that the pool's context is alive and current.
-    if let Some(slot) = stream.is_none().then(local::unordered_slot).flatten().filter(|slot| slot.pool == pool) {
-        return wait(&slot.context);
+    if let Some(context) = stream.is_none().then(|| fast::current_context(pool)).flatten() {
+        return wait(&context);
     }
     pool.catch_up()?;
     let is_sole_direct = |record: &Record| {

@@ -100,23 +100,23 @@ impl Front {
     }
 }
 
-/// The slot for an allocation, if the tuned path has one.
+/// The slot of a stream, or with none that of the current context, if the tuned path may use it.
 ///
 /// # Safety
 /// The slot must not be used once this thread has called the driver, `local` or a user's code.
 #[inline(always)]
-pub unsafe fn slot_to_allocate<'a>(stream: Option<StreamHandle>) -> Option<&'a Slot> {
+pub unsafe fn verified_slot<'a>(stream: Option<StreamHandle>) -> Option<&'a Slot> {
     let front = Front::get();
     // SAFETY: the slot is in front, and is used only while it stays there.
     if front.verify(stream) { Some(unsafe { front.slot.get().assume_init().as_ref() }) } else { None }
 }
 
-/// Likewise for a free.
+/// Likewise, but good only for a free.
 ///
 /// # Safety
-/// As for `slot_to_allocate`.
+/// As for `verified_slot`.
 #[inline(always)]
-pub unsafe fn slot_to_free<'a>(handle: StreamHandle) -> Option<&'a Slot> {
+pub unsafe fn presumed_slot<'a>(handle: StreamHandle) -> Option<&'a Slot> {
     let front = Front::get();
     // SAFETY: as above.
     if front.presume(handle) { Some(unsafe { front.slot.get().assume_init().as_ref() }) } else { None }

@@ -117,15 +117,15 @@ impl Listing {
 
     /// Claims a block if it is plain and of `home`. The listing must have been found in this section.
     #[inline(always)]
-    pub fn claim_in<const SOLO: bool>(self, home: Home, _: &Section<SOLO>) -> bool {
+    pub fn claim_in<const SOLO: bool>(self, home: Home, _: &Section<SOLO>) -> Option<Self> {
         if !self.entry.is_plain_in(home) {
             rarely();
-            return false;
+            return None;
         }
         if SOLO {
             self.cell.store(0, Relaxed);
         }
-        SOLO || self.claim()
+        (SOLO || self.claim()).then_some(self)
     }
 
     /// Fails if the block has just been freed.

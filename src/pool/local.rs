@@ -1,6 +1,6 @@
 //! What each thread keeps for itself: its slots, its tallies and its scopes.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -44,16 +44,11 @@ struct Local {
 // It has no destructor of Rust's, so it can be used at any time. A pthread key ends it, after C++'s destructors.
 thread_local!(static LOCAL: Cell<Option<&'static RefCell<Local>>> = const { Cell::new(None) });
 
-/// This thread's state, if it is set up and no feature needs the general path.
-#[inline(always)]
-fn plain() -> Option<RefMut<'static, Local>> {
-    LOCAL.get()?.try_borrow_mut().ok().filter(|local| local.plain_in == generation())
-}
-
 /// Puts a route in front, and says whether there was one that the tuned path may use.
 #[inline(always)]
 fn bring(is_it: impl Fn(&Route) -> bool) -> bool {
-    let Some(mut local) = plain() else { return false };
+    let local = LOCAL.get().and_then(|local| local.try_borrow_mut().ok());
+    let Some(mut local) = local.filter(|local| local.plain_in == generation()) else { return false };
     let generation = local.plain_in;
     local.routes.find(is_it).map(|route| front::set(route, generation)).is_some()
 }
@@ -68,16 +63,6 @@ pub fn bring_handle(handle: StreamHandle) -> bool {
 #[inline(never)]
 pub fn bring_key(key: StreamKey) -> bool {
     bring(|route| route.key == key)
-}
-
-/// The slot for calls with no stream in the current context, if the tuned path may use it. Unlike one from `front`, it
-/// lasts through driver calls.
-pub fn unordered_slot() -> Option<RefMut<'static, Arc<Slot>>> {
-    RefMut::filter_map(plain()?, |local| {
-        let key = StreamKey::unordered(local.routes.driver()?.current_id().ok()?);
-        local.routes.find(|route| route.key == key).map(|route| &mut route.slot)
-    })
-    .ok()
 }
 
 /// `work` must not come back here, nor call a user's code.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::binding::is_alone;
 use super::slot::Slot;
 use super::stream::{NamedBy, StreamKey};
-use crate::driver::{Driver, StreamHandle};
+use crate::driver::StreamHandle;
 use crate::source::Source;
 
 /// A thread that uses more streams than this in turn gives up a cache at each call.
@@ -19,7 +19,7 @@ pub struct Route {
     /// The handle that the stream last had. It is compared, and never given to the driver.
     pub handle: StreamHandle,
     pub slot: Arc<Slot>,
-    /// A free on that handle need not check the stream's id: see `front::presumed`.
+    /// A free on that handle need not check the stream's id: see `Front::presume`.
     pub may_presume: bool,
     /// A sweep empties the front, so a route cannot be used without being found again.
     used_since_sweep: bool,
@@ -38,10 +38,6 @@ impl Routes {
         let route = self.all.iter_mut().find(|route| is_it(route))?;
         route.used_since_sweep = true;
         Some(route)
-    }
-
-    pub fn driver(&self) -> Option<&'static Driver> {
-        Some(self.all.first()?.slot.context.driver)
     }
 
     pub fn add(&mut self, key: StreamKey, handle: StreamHandle, slot: Arc<Slot>) {

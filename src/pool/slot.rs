@@ -17,6 +17,12 @@ use crate::observe::Tally;
 use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, NodeId, Ranges, large_block_size};
 use crate::source::Source;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Freed {
+    ToCache,
+    ToPool,
+}
+
 #[repr(align(128))]
 pub struct Slot {
     pub pool: &'static Pool,
@@ -65,9 +71,12 @@ impl Slot {
         self.pool.lock().slots.retain(|slot| !std::ptr::eq(&**slot, self));
     }
 
-    /// Whether a block is plain, and belongs to one of the heaps that this slot serves.
-    pub fn serves(&self, entry: Entry) -> bool {
-        entry.is_plain_in(self.small) || entry.is_plain_in(self.large)
+    /// Whether a plain block starts at `address`, in the heap that this slot has for its size.
+    pub fn serves(&self, address: Address) -> bool {
+        index::window_of_block(address).is_some_and(|window| match window.small(address) {
+            Some(listing) => listing.entry.is_plain_in(self.small),
+            None => window.large(address).is_some_and(|listing| listing.entry.is_plain_in(self.large)),
+        })
     }
 
     /// A live block, if one can be had with no driver call.
@@ -138,47 +147,36 @@ impl Slot {
         NonZero::new(address)
     }
 
-    /// Ends the life of a block and takes it back, unless the slot does not serve it or another thread has just freed it.
-    /// If the pool got memory, `after_put` runs last of all.
+    /// Ends a block's life and takes it back, unless the slot does not serve it or another thread has just freed it.
     #[inline(always)]
-    pub fn free(&self, address: Address, after_put: impl FnOnce()) -> bool {
+    pub fn free(&self, address: Address) -> Option<Freed> {
         match Section::solo(self.thread) {
-            Some(section) => self.free_in(address, section, after_put),
-            None => self.free_shared(address, after_put),
+            Some(section) => self.free_in(address, section),
+            None => self.free_shared(address),
         }
     }
 
     #[inline(never)]
-    fn free_shared(&self, address: Address, after_put: impl FnOnce()) -> bool {
-        self.free_in(address, Section::SHARED, after_put)
+    fn free_shared(&self, address: Address) -> Option<Freed> {
+        self.free_in(address, Section::SHARED)
     }
 
     #[inline(always)]
-    fn free_in<const SOLO: bool>(&self, address: Address, section: Section<SOLO>, after_put: impl FnOnce()) -> bool {
-        let Some(window) = index::window_of_block(address) else { return false };
-        if let Some(listing) = window.small(address) {
-            if !listing.claim_in(self.small, &section) {
-                return false;
-            }
-            self.tally.freed(listing.entry.class().size());
-            let mut cache = self.lock_cache(&section);
-            if cache.keep(Cached { address, listing }) {
-                return true;
-            }
-            drop(cache);
-            if !self.overflow(address, listing, section) {
-                return true;
-            }
-        } else {
-            match window.large(address) {
-                Some(listing) if listing.claim_in(self.large, &section) => {
-                    self.free_large(listing.entry.node(), section)
-                }
-                _ => return false,
-            }
+    fn free_in<const SOLO: bool>(&self, address: Address, section: Section<SOLO>) -> Option<Freed> {
+        let window = index::window_of_block(address)?;
+        let Some(listing) = window.small(address) else {
+            let listing = window.large(address)?.claim_in(self.large, &section)?;
+            self.free_large(listing.entry.node(), section);
+            return Some(Freed::ToPool);
+        };
+        listing.claim_in(self.small, &section)?;
+        self.tally.freed(listing.entry.class().size());
+        let mut cache = self.lock_cache(&section);
+        if cache.keep(Cached { address, listing }) {
+            return Some(Freed::ToCache);
         }
-        after_put();
-        true
+        drop(cache);
+        Some(self.overflow(address, listing, section))
     }
 
     #[inline(never)]
@@ -190,14 +188,14 @@ impl Slot {
         self.unlock(state, &section);
     }
 
-    /// For a block that the cache had no room for. It says `true` if the pool got memory.
+    /// For a block that the cache had no room for.
     #[cold]
     #[inline(never)]
-    fn overflow<const SOLO: bool>(&self, address: Address, listing: Listing, section: Section<SOLO>) -> bool {
+    fn overflow<const SOLO: bool>(&self, address: Address, listing: Listing, section: Section<SOLO>) -> Freed {
         let (entry, mut cache) = (listing.entry, self.lock_cache(&section));
         cache.deepen(entry.class());
         if cache.keep(Cached { address, listing }) {
-            return false;
+            return Freed::ToCache;
         }
         let mut state = self.lock_pool(&section);
         let small = state.heap(self.small.heap()).extents.len() as Bytes * PAGE_GRAIN;
@@ -208,7 +206,7 @@ impl Slot {
         if self.unlock(state, &section) {
             cache.note_collision();
         }
-        true
+        Freed::ToPool
     }
 
     /// Any thread may call it.
