@@ -33,7 +33,7 @@ impl Bins {
     }
 
     #[inline(always)]
-    pub fn head(&self, bin: usize) -> Link {
+    fn head(&self, bin: usize) -> Link {
         self.heads[bin % BINS]
     }
 
@@ -76,13 +76,24 @@ impl Bins {
         }
     }
 
-    /// The bins that hold ranges, largest first.
-    pub fn descending(&self) -> impl Iterator<Item = usize> {
-        fn bits(word: u64) -> impl Iterator<Item = usize> {
-            let without_top = |&word: &u64| Some(word & !(1 << word.checked_ilog2()?));
-            std::iter::successors(Some(word), without_top).map_while(u64::checked_ilog2).map(|bit| bit as usize)
+    /// The first range of the last bin before `end` that holds any.
+    fn head_below(&self, end: usize) -> Option<Link> {
+        let last = end.checked_sub(1)?;
+        let mut word = last / 64;
+        let mut bits = self.words[word] & (!0 >> (63 - last % 64));
+        while bits == 0 {
+            word = word.checked_sub(1)?;
+            bits = self.words[word];
         }
-        (0..BINS / 64).rev().flat_map(|word| bits(self.words[word]).map(move |bit| word * 64 + bit))
+        Some(self.head(word * 64 + bits.ilog2() as usize))
+    }
+
+    /// Where a walk over all ranges, from the largest bin down, goes after `link`; with none, where it starts.
+    pub fn walk(&self, records: &Records, link: Option<Link>) -> Option<Link> {
+        match link.map(|link| &records[link]) {
+            Some(node) if node.next != Link::NONE => Some(node.next),
+            node => self.head_below(node.map_or(BINS, |node| node.bin.into())),
+        }
     }
 
     #[inline(always)]

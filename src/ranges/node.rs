@@ -31,11 +31,6 @@ impl Lane {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NodeId(pub u32);
 
-impl NodeId {
-    /// Stands for "no neighbour". Its record exists, and is in no lane.
-    pub const NONE: NodeId = NodeId(0);
-}
-
 #[derive(Clone, Copy, Debug)]
 #[repr(align(64))]
 pub struct Node {
@@ -78,6 +73,7 @@ impl Node {
         self.start + self.size
     }
 
+    /// With no neighbour, it names a record that is in no lane.
     pub fn before(&self) -> NodeId {
         self.before.id()
     }

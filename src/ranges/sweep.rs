@@ -1,17 +1,14 @@
 //! Walks over many ranges. Only calls that missed the cache pay for these.
 
-use super::{Effort, Lane, Node, NodeId, Ranges, Tick};
+use super::{Effort, Lane, Link, Node, NodeId, Ranges, Tick};
 use crate::base::{Address, Bytes};
 
 impl Ranges {
     /// The free ranges of a lane, roughly from the largest down.
     pub fn free_in(&self, lane: Lane) -> impl Iterator<Item = NodeId> {
-        let some = |id| (id != NodeId::NONE).then_some(id);
-        let list = move |head| std::iter::successors(some(head), move |&id| some(self[id].next.id()));
-        self.lanes
-            .get(lane.0 as usize)
-            .into_iter()
-            .flat_map(move |bins| bins.descending().flat_map(move |bin| list(bins.head(bin).id())))
+        let bins = self.lanes.get(lane.0 as usize);
+        let step = move |link| bins?.walk(&self.records, link);
+        std::iter::successors(step(None), move |&link| step(Some(link))).map(Link::id)
     }
 
     pub fn take_whole(&mut self, id: NodeId) -> NodeId {
