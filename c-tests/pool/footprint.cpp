@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "support/all.hpp"
+#include "support/dice.hpp"
 
 static bool on_pages() {
   const char *backing = getenv("CUDAPOOL_BACKING");
@@ -17,6 +18,21 @@ static void check_held_over_live(int pages_percent, int segments_percent) {
 static void give_when_idle(cu::Stream stream, void *block) {
   give_on(stream, block);
   synchronize();
+}
+
+CASE(stream_that_only_frees_caches_little, "sim gpu backings") {
+  cu::open();
+  const cu::Stream producer = new_stream(), consumer = new_stream();
+  Dice dice(1);
+  void *queue[64] = {};
+  for (int step = 0; step < 20000; step++) {
+    void *&block = queue[step % 64];
+    if (block) give_on(consumer, block);
+    if (step % 8 == 0) OK(cu::StreamSynchronize(consumer));
+    block = take_on(producer, 1 + dice.below(MiB));
+  }
+  const pool_stats_t stats = device_stats();
+  CHECK_LE(stats.peak_held_bytes, stats.peak_active_bytes + 24 * MiB);
 }
 
 CASE(ever_growing_buffer, "sim backings") {

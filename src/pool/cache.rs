@@ -33,6 +33,8 @@ pub struct Cache {
     limit: Bytes,
     depth: usize,
     has_collided: bool,
+    /// Whether its thread has ever found it wanting. One that is only freed into gains nothing by holding blocks.
+    has_missed: bool,
     /// 1 for each class that may hold blocks. A byte is quicker to set than a bit.
     occupied: [u8; CLASSES],
     classes: [Vec<Cached>; CLASSES],
@@ -45,6 +47,7 @@ impl Cache {
             limit: FIRST_LIMIT,
             depth: if source == Source::Pages { DEPTH_WITH_PAGES } else { DEPTH_WITH_SEGMENTS },
             has_collided: false,
+            has_missed: false,
             occupied: [0; CLASSES],
             classes: [const { Vec::new() }; CLASSES],
         }
@@ -57,8 +60,10 @@ impl Cache {
         Some(cached)
     }
 
+    /// For after `pop` has failed.
     #[inline(always)]
     pub fn pop_next_best(&mut self, class: Class) -> Option<Cached> {
+        self.has_missed = true;
         let larger = &self.classes[class.index() + 1..];
         let loose = if class.size() >= LOOSE_FROM { LOOSE_CLASSES.min(larger.len()) } else { 0 };
         let step = larger[..loose].iter().position(|blocks| !blocks.is_empty())?;
@@ -105,6 +110,9 @@ impl Cache {
 
     /// Makes room after a block of `class` found none. A batch spares later visits to a pool that others use too.
     pub fn make_room(&mut self, class: Class, batch: bool, mut give: impl FnMut(Cached)) {
+        if !self.has_missed {
+            return std::iter::from_fn(|| self.evict()).for_each(give);
+        }
         let is_deep = self.classes[class.index()].len() == self.depth;
         let count = if batch || self.has_collided { BATCH } else { usize::from(!is_deep) };
         std::iter::from_fn(|| if is_deep { self.pop(class) } else { self.evict() }).take(count).for_each(&mut give);
@@ -121,7 +129,7 @@ impl Cache {
     }
 
     fn raise_limit(&mut self, wanted: Bytes) {
-        let rise = wanted.min(LAST_LIMIT).saturating_sub(self.limit);
+        let rise = if self.has_missed { wanted.min(LAST_LIMIT).saturating_sub(self.limit) } else { 0 };
         (self.limit, self.room) = (self.limit + rise, self.room + rise);
     }
 }
