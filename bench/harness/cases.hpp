@@ -43,6 +43,7 @@ Figures measure(const Device& device, const std::string& name) {
   if (name == "threads-1") return measure_threads<Allocator>(device, {100, 256, MiB}, 1);
   if (name == "threads-8") return measure_threads<Allocator>(device, {100, 256, MiB}, 8);
   if (name == "handoff") return measure_handoff<Allocator>(device, {256, 256, MiB});
+  if (name == "handoff-4m") return measure_handoff<Allocator>(device, {64, 4 * MiB, 4 * MiB});
   if constexpr (requires { Allocator::blocking_pair(0); }) {
     if (name == "blocking") return measure_pairs<Allocator>([](Allocator&) { Allocator::blocking_pair(4 * MiB); });
     if (name == "array") return measure_pairs<Allocator>([](Allocator&) { Allocator::array_pair(1024); });

@@ -1,5 +1,5 @@
-// The few driver calls that the harness makes itself, none of them in a timed loop. They are looked
-// up by name, so that cudapool's own cases build without a CUDA toolkit.
+// The few driver calls that the harness makes itself. They are looked up by name, so that cudapool's own
+// cases build without a CUDA toolkit.
 #pragma once
 #include <dlfcn.h>
 
@@ -20,12 +20,17 @@ inline void check(int status, const char* what) {
 }
 
 template <class... Args>
-void call_driver(const char* name, Args... args) {
+auto find_in_driver(const char* name) {
   static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
   if (!library) throw std::runtime_error("there is no CUDA driver (libcuda.so.1)");
   void* const function = dlsym(library, name);
   if (!function) throw std::runtime_error(std::string("the driver lacks ") + name);
-  check(reinterpret_cast<int (*)(Args...)>(function)(args...), name);
+  return reinterpret_cast<int (*)(Args...)>(function);
+}
+
+template <class... Args>
+void call_driver(const char* name, Args... args) {
+  check(find_in_driver<Args...>(name)(args...), name);
 }
 
 inline std::size_t free_device_bytes() {

@@ -8,7 +8,8 @@ from .processes import environment, explain_exit
 from .programs import BUILD
 from .results import Figures, Results
 
-COMMON_CASES = ("same-size", "mixed", "threads-1", "threads-8", "handoff")
+HANDOFFS = ("handoff", "handoff-4m")
+COMMON_CASES = ("same-size", "mixed", "threads-1", "threads-8", *HANDOFFS)
 BLOCKING_CASES = ("blocking", "array")
 CASES = (*COMMON_CASES, *BLOCKING_CASES, "live-1k", "live-1m")
 TRACES = ("bundled", "extra")
@@ -45,7 +46,8 @@ PEERS = {
     "pytorch": Allocator("pytorch"),
     "pytorch-expandable": Allocator("pytorch", EXPANDABLE),
 }
-ALLOCATORS = OURS | PEERS
+FLOOR = {"queries-only": Allocator("queries", {}, ("same-size", "mixed"), TRACES)}
+ALLOCATORS = OURS | FLOOR | PEERS
 
 
 def is_limited(script: str, results: Results) -> bool:
@@ -90,7 +92,7 @@ def measure_allocator(name: str, wanted_cases: set[str], results: Results) -> No
     allocator = ALLOCATORS[name]
     cases = [*results.scripts_from(*allocator.origins), *allocator.cases]
     cases = [case for case in cases if case in wanted_cases]
-    alone = [case for case in cases if case in results.scripts or case == "handoff"]
+    alone = [case for case in cases if case in results.scripts or case in HANDOFFS]
     alone = alone if allocator.isolated else []
     measured: dict[str, Figures] = {}
     for case in alone:

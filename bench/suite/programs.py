@@ -95,7 +95,7 @@ def compile_command(program: str, binaries: Path) -> list[str]:
     source = BENCH / f"allocators/{program}.cpp"
     if source.exists():
         flags = cudapool
-        if program != "cudapool":
+        if program not in ("cudapool", "queries"):
             # A peer's own copy of a CUDA header must come before the toolkit's.
             flags = {"rmm": rmm_flags, "pytorch": pytorch_flags}.get(program, list)()
             flags += runtime_flags()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from .allocators import ALLOCATORS, CASES, OURS, TRACES
+from .allocators import ALLOCATORS, CASES, FLOOR, HANDOFFS, OURS, TRACES
 from .results import Results, ratio
 from .targets import median_seconds, targets
 from .workloads import WORKLOADS
@@ -31,7 +31,7 @@ def allocator_tables(results: Results) -> list[str]:
     traces = results.scripts_from(*TRACES)
     scripts = list(results.scripts)
     # RMM's arena takes a fixed share of the device at its start, whatever it is then asked for.
-    growing = [name for name in ALLOCATORS if name != "rmm-arena"]
+    growing = [name for name in ALLOCATORS if name not in ("rmm-arena", *FLOOR)]
 
     def figures(*names: str, decimals: int = 0) -> Callable[[str, str], str]:
         def cell(allocator: str, case: str) -> str:
@@ -54,7 +54,7 @@ def allocator_tables(results: Results) -> list[str]:
     return [
         grid("ns per pair", ALLOCATORS, scripts, figures("ns_per_pair")),
         grid("ns per pair", ALLOCATORS, CASES, figures("ns_per_pair", decimals=1)),
-        grid("held/live", growing, [*scripts, "handoff"], held),
+        grid("held/live", growing, [*scripts, *HANDOFFS], held),
         grid("held/live, cold pass only", growing, traces, cold_held),
         grid("cold pass, ms", growing, traces, figures("cold_ms", decimals=1)),
         grid("warm driver allocations / pages stitched", OURS, [*scripts, "mixed"], warm_calls),

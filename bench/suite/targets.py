@@ -51,7 +51,7 @@ def speed_targets(results: Results) -> Iterator[Target]:
     mean = statistics.geometric_mean(gains) if gains and len(gains) == len(traces) else None
     yield Target("bundled traces: geometric mean speed-up", mean, ">=", 5, "fastest peers")
     yield from (speedup(results, trace, 2.5) for trace in results.scripts_from("extra"))
-    bounds = {"mixed": 5, "same-size": 3, "threads-8": 25, "handoff": 2, "blocking": 100, "array": 50}
+    bounds = {"mixed": 5, "same-size": 3, "threads-8": 25, "handoff": 2, "handoff-4m": 2, "blocking": 100, "array": 50}
     yield from (speedup(results, case, bound) for case, bound in bounds.items())
     yield Target("threads-8: throughput / threads-1", ratio(ours("threads-1"), ours("threads-8")), ">=", 6)
     yield Target("live-1m: time / live-1k", ratio(ours("live-1m"), ours("live-1k")), "<=", 3)
