@@ -1,6 +1,6 @@
 //! Where the records of ranges are kept, and the links between them.
 //!
-//! A split or a merge follows half a dozen links, and checking their bounds would take a third of its time. So a
+//! A split or a merge follows half a dozen links, and each bounds check would add four instructions. So a
 //! `NodeId`, which comes from outside, is checked, and a `Link` is not. Links are made only here, from the records that
 //! they point to; those never shrink, and `ranges` lets no link come back in from outside.
 #![allow(unsafe_code)]
