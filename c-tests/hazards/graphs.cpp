@@ -25,11 +25,17 @@ CASE(free_on_a_capturing_stream, "sim gpu backings") {
     give_on(other, grown);
     const cu::GraphExec graph = finish_capture(capturing);
 
+    // Not even the stream that freed the block may have it: each launch writes to it again.
+    void *later = take_on(capturing, size);
+    CHECK(later != block);
+    fill(later, 3, size, capturing);
     fill(fresh, 2, size, other);
     OK(cu::GraphLaunch(graph, capturing));
     synchronize();
     CHECK(holds(fresh, 2, size));
+    CHECK(holds(later, 3, size));
     give(fresh);
+    give(later);
     OK(cu::GraphExecDestroy(graph));
     CHECK(pool_empties_soon());
   });
