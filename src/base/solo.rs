@@ -64,7 +64,7 @@ impl ThreadId {
 pub struct Section<const SOLO: bool>(PhantomData<*const ()>);
 
 impl Section<true> {
-    /// `None` unless this thread is the soloist.
+    /// `None` unless `thread`, which must be the calling one, is the soloist.
     #[inline(always)]
     pub fn solo(thread: ThreadId) -> Option<Self> {
         if STATE.soloist.load(Relaxed) != thread.0 {

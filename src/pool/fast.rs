@@ -1,5 +1,5 @@
-//! The tuned path for plain device memory, pinned memory and arrays. Whatever it cannot do at once, it leaves untouched for the
-//! general path.
+//! The tuned path for plain device memory, pinned memory and arrays. Whatever it cannot do at once, it leaves
+//! untouched for the general path.
 
 use std::num::NonZero;
 use std::sync::Arc;
