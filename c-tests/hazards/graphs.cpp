@@ -175,26 +175,26 @@ CASE(unannounced_capture_is_lost_only_once, "sim gpu frees") {
   if (!mode || strcmp(mode, "driver") != 0) CHECK_CONTAINS(said.c_str(), "CUDAPOOL_FREE=driver");
 }
 
-CASE(free_fails_in_a_capture_as_the_driver_does, "sim gpu frees preload") {
-  cu::open();
+static void *block_whose_free_failed_in_a_capture() {
   const cu::Stream stream = new_stream();
   void *block = take(KiB);
   OK(cu::StreamBeginCapture(stream, cu::capture_global));
   CHECK_EQ(try_give(block), cu::capture_unsupported);
   cu::Graph graph;
   CHECK_EQ(cu::StreamEndCapture(stream, &graph), cu::capture_invalidated);
+  return block;
+}
+
+CASE(free_fails_in_a_capture_as_the_driver_does, "sim gpu frees preload") {
+  cu::open();
+  void *block = block_whose_free_failed_in_a_capture();
   give(block);
 }
 
 CASE(block_outlives_a_failed_free_with_the_cache_disabled, "sim gpu") {
   OK(pool_set_option("DISABLE", "1"));
   cu::open();
-  const cu::Stream stream = new_stream();
-  void *block = take(KiB);
-  OK(cu::StreamBeginCapture(stream, cu::capture_global));
-  CHECK_EQ(try_give(block), cu::capture_unsupported);
-  cu::Graph graph;
-  CHECK_EQ(cu::StreamEndCapture(stream, &graph), cu::capture_invalidated);
+  void *block = block_whose_free_failed_in_a_capture();
   CHECK_EQ(device_stats().active_bytes, KiB);
   give(block);
   check_pool_empties();

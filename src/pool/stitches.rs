@@ -67,9 +67,9 @@ pub struct Vacancies(Vec<(Address, Address, NodeId)>);
 
 impl Vacancies {
     pub fn of(heap: &Heap, lane: Lane) -> Self {
-        let lanes = std::iter::once(Lane::CLEAN).chain((lane != Lane::CLEAN).then_some(lane));
-        let large =
-            lanes.flat_map(|lane| heap.ranges.free_in(lane).take_while(|&id| heap.ranges[id].size >= LARGEST_SMALL));
+        let large = lane
+            .and_clean()
+            .flat_map(|lane| heap.ranges.free_in(lane).take_while(|&id| heap.ranges[id].size >= LARGEST_SMALL));
         let mut ranges: Vec<_> = large.map(|id| (heap.ranges[id].start, heap.ranges[id].end(), id)).collect();
         ranges.sort_unstable_by_key(|range| range.0);
         Self(ranges)

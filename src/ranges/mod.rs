@@ -80,7 +80,7 @@ impl Ranges {
 
     /// Takes `size` from what `lane` has freed, or else from clean memory.
     pub fn take(&mut self, lane: Lane, size: Bytes, effort: Effort) -> Option<NodeId> {
-        [lane, Lane::CLEAN].into_iter().find_map(|lane| self.take_from(lane, size, effort)).map(|(id, _)| id)
+        lane.and_clean().find_map(|lane| self.take_from(lane, size, effort)).map(|(id, _)| id)
     }
 
     /// Takes `size` from a free range of `lane` that holds it with little to spare, and gives its address too.
@@ -160,14 +160,13 @@ fn merge(records: &mut Records, bins: &mut Bins, freed: Link, lane: Lane, tick: 
     debug_assert!(records[freed].lane == Lane::TAKEN);
     let Node { before, after, .. } = records[freed];
     let kept = if records[after].lane == lane {
+        let mut tick = tick;
         if records[before].lane == lane {
             bins.unlink(records, before);
-            let tick = tick.max(records[before].tick);
+            tick = tick.max(records[before].tick);
             absorb_before(records, freed, before, tick);
-            absorb_before(records, after, freed, tick);
-        } else {
-            absorb_before(records, after, freed, tick);
         }
+        absorb_before(records, after, freed, tick);
         after
     } else if records[before].lane == lane {
         let size = records[freed].size;

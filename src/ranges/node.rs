@@ -22,6 +22,11 @@ impl Lane {
     /// A record that describes nothing.
     pub(super) const UNUSED: Lane = Lane(u32::MAX - 1);
 
+    /// The lanes that a request of this one may use, each once.
+    pub fn and_clean(self) -> impl Iterator<Item = Lane> {
+        std::iter::once(self).chain((self != Lane::CLEAN).then_some(Lane::CLEAN))
+    }
+
     /// Whether ranges here are memory that no caller holds.
     pub(super) fn is_idle(self) -> bool {
         (Lane::CLEAN.0..Lane::UNUSED.0).contains(&self.0)
