@@ -6,13 +6,13 @@
 
 // Power-of-two bins from 512 bytes up, with no bound on the cache.
 struct Cub {
-  void* allocate(std::size_t size, bench::Stream stream) {
-    void* ptr;
+  void *allocate(std::size_t size, bench::Stream stream) {
+    void *ptr;
     bench::check(cache.DeviceAllocate(&ptr, size, stream), "DeviceAllocate");
     return ptr;
   }
-  void deallocate(void* ptr, std::size_t, bench::Stream) { bench::check(cache.DeviceFree(ptr), "DeviceFree"); }
+  void deallocate(void *ptr, std::size_t, bench::Stream) { bench::check(cache.DeviceFree(ptr), "DeviceFree"); }
   cub::CachingDeviceAllocator cache{2, 9, 40};
 };
 
-int main(int argc, char** argv) { return bench::run_cases<Cub>(argc, argv); }
+int main(int argc, char **argv) { return bench::run_cases<Cub>(argc, argv); }

@@ -13,15 +13,15 @@ struct CudaAsync {
     cudaDeviceSynchronize();
     cudaMemPoolTrimTo(pool, 0);
   }
-  void* allocate(std::size_t size, bench::Stream stream) {
-    void* ptr;
+  void *allocate(std::size_t size, bench::Stream stream) {
+    void *ptr;
     bench::check(cudaMallocAsync(&ptr, size, stream), "cudaMallocAsync");
     return ptr;
   }
-  void deallocate(void* ptr, std::size_t, bench::Stream stream) {
+  void deallocate(void *ptr, std::size_t, bench::Stream stream) {
     bench::check(cudaFreeAsync(ptr, stream), "cudaFreeAsync");
   }
   cudaMemPool_t pool;
 };
 
-int main(int argc, char** argv) { return bench::run_cases<CudaAsync>(argc, argv); }
+int main(int argc, char **argv) { return bench::run_cases<CudaAsync>(argc, argv); }

@@ -5,12 +5,12 @@
 struct CudaMalloc {
   static constexpr bool has_no_cache = true;
 
-  static void* allocate(std::size_t size, bench::Stream) {
-    void* ptr;
+  static void *allocate(std::size_t size, bench::Stream) {
+    void *ptr;
     bench::check(cudaMalloc(&ptr, size), "cudaMalloc");
     return ptr;
   }
-  static void deallocate(void* ptr, std::size_t, bench::Stream) { bench::check(cudaFree(ptr), "cudaFree"); }
+  static void deallocate(void *ptr, std::size_t, bench::Stream) { bench::check(cudaFree(ptr), "cudaFree"); }
   static void blocking_pair(std::size_t size) { deallocate(allocate(size, nullptr), size, nullptr); }
   static void array_pair(std::size_t side) {
     const cudaChannelFormatDesc format = cudaCreateChannelDesc<float>();
@@ -20,4 +20,4 @@ struct CudaMalloc {
   }
 };
 
-int main(int argc, char** argv) { return bench::run_cases<CudaMalloc>(argc, argv); }
+int main(int argc, char **argv) { return bench::run_cases<CudaMalloc>(argc, argv); }

@@ -7,26 +7,26 @@ struct Cudapool {
     pool_clear();
     pool_reset_peaks(0);
   }
-  void* allocate(std::size_t size, bench::Stream stream) {
-    void* ptr;
+  void *allocate(std::size_t size, bench::Stream stream) {
+    void *ptr;
     check(pool_malloc_async(&ptr, size, stream));
     return ptr;
   }
-  void deallocate(void* ptr, std::size_t, bench::Stream stream) { check(pool_free_async(ptr, stream)); }
+  void deallocate(void *ptr, std::size_t, bench::Stream stream) { check(pool_free_async(ptr, stream)); }
   pool_stats_t stats() const {
     pool_stats_t stats;
     check(pool_stats(0, &stats));
     return stats;
   }
   static void blocking_pair(std::size_t size) {
-    void* ptr;
+    void *ptr;
     check(pool_malloc(&ptr, size));
     check(pool_free(ptr));
   }
   static void array_pair(std::size_t side) {
     constexpr std::uint32_t float_format = 0x20;
     const pool_array_desc_t desc{side, side, float_format, 1, 0};
-    CUarray_st* array;
+    CUarray_st *array;
     check(pool_array_malloc(&array, &desc));
     check(pool_array_free(array));
   }
@@ -36,4 +36,4 @@ struct Cudapool {
   }
 };
 
-int main(int argc, char** argv) { return bench::run_cases<Cudapool>(argc, argv); }
+int main(int argc, char **argv) { return bench::run_cases<Cudapool>(argc, argv); }

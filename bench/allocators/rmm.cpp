@@ -8,10 +8,10 @@
 template <class Resource>
 struct Rmm {
   explicit Rmm(std::size_t initial_size) : resource(rmm::mr::cuda_memory_resource{}, initial_size) {}
-  void* allocate(std::size_t size, bench::Stream stream) {
+  void *allocate(std::size_t size, bench::Stream stream) {
     return resource.allocate(cuda::stream_ref{stream}, size, rmm::CUDA_ALLOCATION_ALIGNMENT);
   }
-  void deallocate(void* ptr, std::size_t size, bench::Stream stream) {
+  void deallocate(void *ptr, std::size_t size, bench::Stream stream) {
     resource.deallocate(cuda::stream_ref{stream}, ptr, size, rmm::CUDA_ALLOCATION_ALIGNMENT);
   }
   Resource resource;
@@ -26,7 +26,7 @@ struct Arena : Rmm<rmm::mr::arena_memory_resource> {
   Arena() : Rmm(bench::free_device_bytes() / 4 * 3) {}
 };
 
-int main(int argc, char** argv) {
+int main(int argc, char **argv) {
   return std::getenv("BENCH_RMM_ARENA") ? bench::run_cases<Arena>(argc, argv)
                                         : bench::run_cases<GrowingPool>(argc, argv);
 }

@@ -24,7 +24,7 @@ Figures measure_pairs(Pair pair) {
 }
 
 template <class Allocator>
-Figures measure(const Device& device, const std::string& name) {
+Figures measure(const Device &device, const std::string &name) {
   if (name.ends_with(".script")) {
     Replay<Allocator> replay(device, name);
     if constexpr (requires { Allocator::has_no_cache; })
@@ -33,7 +33,7 @@ Figures measure(const Device& device, const std::string& name) {
       return replay.measure();
   }
   if (name == "same-size") {
-    return measure_pairs<Allocator>([stream = device.stream(0)](Allocator& allocator) {
+    return measure_pairs<Allocator>([stream = device.stream(0)](Allocator &allocator) {
       allocator.deallocate(allocator.allocate(MiB, stream), MiB, stream);
     });
   }
@@ -45,8 +45,8 @@ Figures measure(const Device& device, const std::string& name) {
   if (name == "handoff") return measure_handoff<Allocator>(device, {256, 256, MiB});
   if (name == "handoff-4m") return measure_handoff<Allocator>(device, {64, 4 * MiB, 4 * MiB});
   if constexpr (requires { Allocator::blocking_pair(0); }) {
-    if (name == "blocking") return measure_pairs<Allocator>([](Allocator&) { Allocator::blocking_pair(4 * MiB); });
-    if (name == "array") return measure_pairs<Allocator>([](Allocator&) { Allocator::array_pair(1024); });
+    if (name == "blocking") return measure_pairs<Allocator>([](Allocator &) { Allocator::blocking_pair(4 * MiB); });
+    if (name == "array") return measure_pairs<Allocator>([](Allocator &) { Allocator::array_pair(1024); });
   }
   throw std::runtime_error("this allocator has no case " + name);
 }
@@ -54,7 +54,7 @@ Figures measure(const Device& device, const std::string& name) {
 // Usage: PROGRAM SECONDS CASE... A case that fails or outlasts SECONDS ends the process, since it
 // may leave blocks behind; the suite starts another for the remaining cases.
 template <class Allocator>
-int run_cases(int argc, char** argv) try {
+int run_cases(int argc, char **argv) try {
   if (argc < 3) throw std::runtime_error("expected a time limit in seconds, then cases");
   const unsigned time_limit = std::stoul(argv[1]);
   alarm(time_limit);
@@ -64,7 +64,7 @@ int run_cases(int argc, char** argv) try {
     print(measure<Allocator>(device, argv[i]));
   }
   return 0;
-} catch (const std::exception& error) {
+} catch (const std::exception &error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

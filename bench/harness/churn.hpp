@@ -14,7 +14,7 @@ namespace bench {
 struct Population {
   std::uint32_t blocks, smallest, largest;
 
-  std::uint32_t draw_size(std::mt19937& random) const {
+  std::uint32_t draw_size(std::mt19937 &random) const {
     const double fraction = double(random()) / double(std::mt19937::max());
     return std::uint32_t(smallest * std::pow(double(largest) / smallest, fraction));
   }
@@ -23,22 +23,22 @@ struct Population {
 template <class Allocator>
 class Churn {
  public:
-  Churn(Allocator& allocator, Stream stream, Population population, unsigned seed)
+  Churn(Allocator &allocator, Stream stream, Population population, unsigned seed)
       : allocator_(allocator),
         stream_(stream),
         live_(population.blocks),
         steps_(std::max(1u << 18, 2 * std::bit_ceil(population.blocks))),
         mask_(steps_.size() - 1) {
     std::mt19937 random(seed);
-    for (Step& step : steps_) step = {std::uint32_t(random() % population.blocks), population.draw_size(random)};
-    for (Block& block : live_) {
+    for (Step &step : steps_) step = {std::uint32_t(random() % population.blocks), population.draw_size(random)};
+    for (Block &block : live_) {
       block.size = population.draw_size(random);
       block.ptr = allocator_.allocate(block.size, stream_);
     }
   }
-  Churn(const Churn&) = delete;
+  Churn(const Churn &) = delete;
   ~Churn() {
-    for (const Block& block : live_) allocator_.deallocate(block.ptr, block.size, stream_);
+    for (const Block &block : live_) allocator_.deallocate(block.ptr, block.size, stream_);
   }
 
   // `between` runs after the free and before the allocation.
@@ -47,7 +47,7 @@ class Churn {
     // With a million blocks, a miss in the harness's own table would be charged to the allocator.
     __builtin_prefetch(&live_[steps_[(taken_ + 8) & mask_].slot]);
     const Step next = steps_[taken_++ & mask_];
-    Block& block = live_[next.slot];
+    Block &block = live_[next.slot];
     allocator_.deallocate(block.ptr, block.size, stream_);
     between();
     block = {allocator_.allocate(next.size, stream_), next.size};
@@ -61,13 +61,13 @@ class Churn {
 
  private:
   struct Block {
-    void* ptr;
+    void *ptr;
     std::size_t size;
   };
   struct Step {
     std::uint32_t slot, size;
   };
-  Allocator& allocator_;
+  Allocator &allocator_;
   const Stream stream_;
   std::vector<Block> live_;
   std::vector<Step> steps_;
@@ -76,7 +76,7 @@ class Churn {
 };
 
 template <class Allocator>
-Figures measure_churn(const Device& device, Population population) {
+Figures measure_churn(const Device &device, Population population) {
   Allocator allocator;
   Churn churn(allocator, device.stream(0), population, 1);
   const auto step = [&] { churn.step(); };
@@ -99,7 +99,7 @@ Figures measure_churn(const Device& device, Population population) {
 
 // A round lasts from the first thread's start to the last thread's end.
 template <class Allocator>
-Figures measure_threads(const Device& device, Population population, unsigned count) {
+Figures measure_threads(const Device &device, Population population, unsigned count) {
   Allocator allocator;
   std::barrier together(count);
   std::vector<std::array<Round, timed_rounds>> rounds(count);
@@ -111,7 +111,7 @@ Figures measure_threads(const Device& device, Population population, unsigned co
       Churn churn(allocator, device.stream(i), population, i + 1);
       together.arrive_and_wait();
       repeat_for(warm_up_seconds, [&] { churn.step(); });
-      for (Round& round : rounds[i]) {
+      for (Round &round : rounds[i]) {
         together.arrive_and_wait();
         round = repeat_for(round_seconds, [&] { churn.step(); });
       }
@@ -119,14 +119,14 @@ Figures measure_threads(const Device& device, Population population, unsigned co
       calls[i] = churn.calls();
     });
   }
-  for (std::thread& thread : threads) thread.join();
+  for (std::thread &thread : threads) thread.join();
 
   Figures figures;
   for (const double thread_calls : calls) figures["calls"] += thread_calls;
   figures["ns_per_pair"] = median_of_rounds([&, index = 0]() mutable {
     Round all{0, rounds[0][index].start, 0};
-    for (const auto& thread_rounds : rounds) {
-      const Round& one = thread_rounds[index];
+    for (const auto &thread_rounds : rounds) {
+      const Round &one = thread_rounds[index];
       all = {all.steps + one.steps, std::min(all.start, one.start), std::max(all.end, one.end)};
     }
     index++;

@@ -12,24 +12,24 @@ struct CUstream_st;
 
 namespace bench {
 
-using Stream = CUstream_st*;
+using Stream = CUstream_st *;
 
-inline void check(int status, const char* what) {
+inline void check(int status, const char *what) {
   if (status != 0) [[unlikely]]
     throw std::runtime_error(std::string(what) + " returned " + std::to_string(status));
 }
 
 template <class... Args>
-auto find_in_driver(const char* name) {
-  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+auto find_in_driver(const char *name) {
+  static void *const library = dlopen("libcuda.so.1", RTLD_NOW);
   if (!library) throw std::runtime_error("there is no CUDA driver (libcuda.so.1)");
-  void* const function = dlsym(library, name);
+  void *const function = dlsym(library, name);
   if (!function) throw std::runtime_error(std::string("the driver lacks ") + name);
   return reinterpret_cast<int (*)(Args...)>(function);
 }
 
 template <class... Args>
-void call_driver(const char* name, Args... args) {
+void call_driver(const char *name, Args... args) {
   check(find_in_driver<Args...>(name)(args...), name);
 }
 
@@ -49,13 +49,13 @@ class Device {
     call_driver("cuInit", 0u);
     call_driver("cuDevicePrimaryCtxRetain", &context_, 0);
     make_current();
-    for (Stream& stream : streams_) call_driver("cuStreamCreate", &stream, non_blocking);
+    for (Stream &stream : streams_) call_driver("cuStreamCreate", &stream, non_blocking);
   }
   void make_current() const { call_driver("cuCtxSetCurrent", context_); }
   Stream stream(std::size_t index) const { return streams_[index]; }
 
  private:
-  void* context_ = nullptr;
+  void *context_ = nullptr;
   std::array<Stream, stream_count> streams_{};
 };
 

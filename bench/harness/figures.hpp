@@ -10,14 +10,14 @@ namespace bench {
 
 using Figures = std::map<std::string, double>;
 
-inline void add_latencies(Figures& figures, const std::vector<std::uint64_t>& call_ticks) {
+inline void add_latencies(Figures &figures, const std::vector<std::uint64_t> &call_ticks) {
   figures["median_call_ns"] = percentile(call_ticks, 0.5) * ns_per_tick();
   figures["p999_call_ns"] = percentile(call_ticks, 0.999) * ns_per_tick();
 }
 
 // An allocator that counts for itself adds its own peak, which also covers unsampled moments.
 template <class Allocator>
-double peak_held(const Allocator& allocator, std::size_t sampled_bytes) {
+double peak_held(const Allocator &allocator, std::size_t sampled_bytes) {
   if constexpr (requires { allocator.stats(); })
     return double(std::max<std::size_t>(sampled_bytes, allocator.stats().peak_held_bytes));
   return double(sampled_bytes);
@@ -25,7 +25,7 @@ double peak_held(const Allocator& allocator, std::size_t sampled_bytes) {
 
 // Adds the median round's time, and what an allocator that counts asked of the driver in all the rounds.
 template <class Allocator, class TimedRound>
-void time_warm_rounds(Figures& figures, const Allocator& allocator, TimedRound round) {
+void time_warm_rounds(Figures &figures, const Allocator &allocator, TimedRound round) {
   if constexpr (requires { allocator.stats(); }) {
     const auto before = allocator.stats();
     figures["ns_per_pair"] = median_of_rounds(round);
@@ -37,10 +37,10 @@ void time_warm_rounds(Figures& figures, const Allocator& allocator, TimedRound r
   }
 }
 
-inline void print(const Figures& figures) {
-  const char* separator = "";
+inline void print(const Figures &figures) {
+  const char *separator = "";
   std::printf("{");
-  for (const auto& [name, value] : figures) {
+  for (const auto &[name, value] : figures) {
     std::printf("%s\"%s\": %.12g", separator, name.c_str(), value);
     separator = ", ";
   }

@@ -8,28 +8,28 @@ namespace bench {
 
 // Blocks cross in batches, so that the queue's cache traffic is small beside the allocator's work.
 template <class Allocator>
-Figures measure_handoff(const Device& device, Population population) {
+Figures measure_handoff(const Device &device, Population population) {
   struct alignas(64) Batch {
     std::atomic<bool> full = false;
-    std::array<std::pair<void*, std::size_t>, 32> blocks;
+    std::array<std::pair<void *, std::size_t>, 32> blocks;
   };
   constexpr std::size_t batch_size = std::tuple_size_v<decltype(Batch::blocks)>;
   std::vector<Batch> queue(population.blocks / batch_size);
   std::mt19937 random(1);
   std::vector<std::uint32_t> sizes(1 << 16);
-  for (std::uint32_t& size : sizes) size = population.draw_size(random);
+  for (std::uint32_t &size : sizes) size = population.draw_size(random);
 
   Footprint footprint;
   Allocator allocator;
   std::jthread consumer([&](std::stop_token producer_done) {
     device.make_current();
     for (std::size_t turn = 0;; turn++) {
-      Batch& batch = queue[turn % queue.size()];
+      Batch &batch = queue[turn % queue.size()];
       while (!batch.full.load(std::memory_order_acquire)) {
         if (producer_done.stop_requested() && !batch.full) return;
         std::this_thread::yield();
       }
-      for (const auto& [ptr, size] : batch.blocks) allocator.deallocate(ptr, size, device.stream(1));
+      for (const auto &[ptr, size] : batch.blocks) allocator.deallocate(ptr, size, device.stream(1));
       batch.full.store(false, std::memory_order_release);
     }
   });
@@ -39,9 +39,9 @@ Figures measure_handoff(const Device& device, Population population) {
   const auto produce_for = [&](double seconds) {
     Round round{.start = seconds_now()};
     do {
-      Batch& batch = queue[turn++ % queue.size()];
+      Batch &batch = queue[turn++ % queue.size()];
       while (batch.full.load(std::memory_order_acquire)) std::this_thread::yield();
-      for (auto& [ptr, size] : batch.blocks) {
+      for (auto &[ptr, size] : batch.blocks) {
         size = sizes[next_size++];
         ptr = allocator.allocate(size, device.stream(0));
       }

@@ -15,18 +15,18 @@ struct Operation {
   std::uint16_t is_free;
 };
 
-inline std::vector<Operation> read_script(const std::string& path) {
+inline std::vector<Operation> read_script(const std::string &path) {
   std::vector<Operation> script(std::filesystem::file_size(path) / sizeof(Operation));
   std::ifstream file(path, std::ios::binary);
   file.exceptions(std::ios::failbit);
-  file.read(reinterpret_cast<char*>(script.data()), script.size() * sizeof(Operation));
+  file.read(reinterpret_cast<char *>(script.data()), script.size() * sizeof(Operation));
   return script;
 }
 
 template <class Allocator>
 class Replay {
  public:
-  Replay(const Device& device, const std::string& path)
+  Replay(const Device &device, const std::string &path)
       : device_(device), script_(read_script(path)), blocks_(script_.size()) {}
 
   // One watched cold pass, three plain ones for the time, and a watched one for the latencies.
@@ -48,7 +48,7 @@ class Replay {
     double pairs = 0;
     bool opening = true;
     std::vector<bool> live(blocks_.size());
-    for (const Operation& operation : script_) {
+    for (const Operation &operation : script_) {
       if (operation.is_free ? !live[operation.slot] : !opening) continue;
       play(operation);
       live[operation.slot] = !operation.is_free;
@@ -59,7 +59,7 @@ class Replay {
   }
 
  private:
-  [[gnu::always_inline]] void play(const Operation& operation) {
+  [[gnu::always_inline]] void play(const Operation &operation) {
     const Stream stream = device_.stream(operation.stream);
     if (operation.is_free)
       allocator_.deallocate(blocks_[operation.slot], operation.size, stream);
@@ -67,11 +67,11 @@ class Replay {
       blocks_[operation.slot] = allocator_.allocate(operation.size, stream);
   }
 
-  static void fetch(std::uint64_t size, void* block) { asm volatile("" ::"r"(size), "r"(block)); }
+  static void fetch(std::uint64_t size, void *block) { asm volatile("" ::"r"(size), "r"(block)); }
 
   double timed_pass() {
     const double start = seconds_now();
-    for (const Operation& operation : script_) play(operation);
+    for (const Operation &operation : script_) play(operation);
     const double elapsed = seconds_now() - start;
     footprint_.sample();
     return elapsed * 1e9 / double(script_.size() / 2);
@@ -96,9 +96,9 @@ class Replay {
     return call_ticks;
   }
 
-  const Device& device_;
+  const Device &device_;
   const std::vector<Operation> script_;
-  std::vector<void*> blocks_;
+  std::vector<void *> blocks_;
   Footprint footprint_;  // before the allocator, whose constructor may take memory
   Allocator allocator_;
 };

@@ -47,7 +47,7 @@ constexpr int timed_rounds = 3;
 template <class Round>
 double median_of_rounds(Round round) {
   std::array<double, timed_rounds> figures{};
-  for (double& figure : figures) figure = round();
+  for (double &figure : figures) figure = round();
   return percentile(figures, 0.5);
 }
 
@@ -62,7 +62,7 @@ struct Round {
 };
 
 template <class Step>
-Round repeat_for(double seconds, Step&& step) {
+Round repeat_for(double seconds, Step &&step) {
   constexpr int steps_per_reading = 128;
   Round round{.start = seconds_now()};
   do {

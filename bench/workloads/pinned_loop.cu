@@ -4,11 +4,11 @@
 #include <cstdlib>
 
 static unsigned stage(unsigned message) {
-  volatile unsigned* buffer = nullptr;
-  if (cudaMallocHost((void**)&buffer, 4 << 20) != cudaSuccess) std::abort();
+  volatile unsigned *buffer = nullptr;
+  if (cudaMallocHost((void **)&buffer, 4 << 20) != cudaSuccess) std::abort();
   buffer[0] = message;
   const unsigned staged = buffer[0];
-  if (cudaFreeHost((void*)buffer) != cudaSuccess) std::abort();
+  if (cudaFreeHost((void *)buffer) != cudaSuccess) std::abort();
   return staged;
 }
 

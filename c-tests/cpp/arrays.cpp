@@ -7,10 +7,10 @@ static_assert(array_format<int8_t>() == 0x08 && array_format<int16_t>() == 0x09 
 
 CASE(cpp_arrays_are_reused_and_announced, "sim gpu") {
   cu::open();
-  std::vector<CUarray_st*> destroyed;
-  cudapool::on_array_destroy([&](CUarray_st* array) { destroyed.push_back(array); });
+  std::vector<CUarray_st *> destroyed;
+  cudapool::on_array_destroy([&](CUarray_st *array) { destroyed.push_back(array); });
   const cu::Stream stream = test::new_stream();
-  CUarray_st* const handle = cudapool::array2d<float, 4>(64, 32, 0, stream).driver_handle();
+  CUarray_st *const handle = cudapool::array2d<float, 4>(64, 32, 0, stream).driver_handle();
   CHECK(destroyed.empty());
   {
     cudapool::array2d<float, 4> again(64, 32, 0, stream);

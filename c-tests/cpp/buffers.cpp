@@ -88,13 +88,13 @@ CASE(cpp_ordered_buffer_frees_without_waiting, "sim gpu") {
 
 CASE(cpp_moves_leave_one_owner, "host") {
   cudapool::system_buffer<int> first(10), second(20);
-  int* const block = first.data();
+  int *const block = first.data();
   second = std::move(first);
   CHECK(first.empty() && !first.data());
   CHECK(second.data() == block && second.size() == 10);
   CHECK_EQ(cudapool::stats(kind::system).frees, 1);
 
-  auto& itself = second;
+  auto &itself = second;
   second = std::move(itself);
   CHECK_EQ(second.data(), block);
   CHECK_EQ(second.release(), block);

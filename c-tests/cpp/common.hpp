@@ -15,10 +15,10 @@ inline uint64_t active(kind memory = kind::device) { return cudapool::stats(memo
 
 // The exception that the action throws. The test fails if it throws none.
 template <class Exception, class Action>
-Exception thrown_by(Action action, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+Exception thrown_by(Action action, const char *file = __builtin_FILE(), int line = __builtin_LINE()) {
   try {
     action();
-  } catch (const Exception& exception) {
+  } catch (const Exception &exception) {
     return exception;
   }
   test::fail(file, line, "nothing was thrown");

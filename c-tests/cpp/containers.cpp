@@ -23,12 +23,12 @@ CASE(cpp_allocator_rebinds_for_nodes, "host") {
 }
 
 CASE(cpp_pmr_resource_keeps_its_contract, "host") {
-  std::pmr::memory_resource* const resource = cudapool::pmr_resource<kind::system>();
+  std::pmr::memory_resource *const resource = cudapool::pmr_resource<kind::system>();
   CHECK(*resource == *cudapool::pmr_resource<kind::system>() && *resource != *cudapool::pmr_resource<kind::pinned>());
   CHECK(cudapool::kind_of(std::pmr::vector<int>(100, resource).data()) == kind::system);
 
-  void* const empty = resource->allocate(0);
-  void* const aligned = resource->allocate(1, 4096);
+  void *const empty = resource->allocate(0);
+  void *const aligned = resource->allocate(1, 4096);
   CHECK(cudapool::kind_of(empty) == kind::system);
   CHECK_EQ(uintptr_t(aligned) % 4096, 0);
   resource->deallocate(empty, 0);

@@ -6,7 +6,7 @@ cudapool::device_buffer<int> allocate_on_per_thread_zero();
 CASE(cpp_stream_zero_keeps_each_files_meaning, "sim gpu") {
   cu::open();
   std::vector<cu::Stream> seen;
-  cudapool::on_event([&](const pool_event_t& event) { seen.push_back(event.stream); });
+  cudapool::on_event([&](const pool_event_t &event) { seen.push_back(event.stream); });
   {
     const cudapool::device_buffer<int> legacy(10, nullptr), per_thread = allocate_on_per_thread_zero();
     CHECK_EQ(legacy.stream()->get(), cu::legacy_stream);

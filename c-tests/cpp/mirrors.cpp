@@ -12,7 +12,7 @@ CASE(cpp_mirror_copies_only_a_stale_side, "sim gpu") {
   cu::open();
   const cu::Stream stream = test::new_stream();
   bytes mirror(KiB);
-  for (char& byte : mirror.overwrite_host()) byte = 1;
+  for (char &byte : mirror.overwrite_host()) byte = 1;
   CHECK_EQ(active(), 0);
   CHECK(test::holds(mirror.read_device(stream).data(), 1, KiB, stream));
   test::slow_fill(mirror.modify_device(stream).data(), 2, KiB, stream);

@@ -61,7 +61,7 @@ CASE(cpp_out_of_memory_callback_frees_and_retries, "sim gpu") {
 CASE(cpp_callback_may_remove_itself, "host") {
   std::vector<int> actions;
   const auto token = std::make_shared<int>();
-  cudapool::on_event([&actions, token](const pool_event_t& event) {
+  cudapool::on_event([&actions, token](const pool_event_t &event) {
     if (event.action == POOL_EVENT_FREE) cudapool::on_event(nullptr);
     CHECK_EQ(token.use_count(), 2);
     actions.push_back(event.action);
@@ -73,7 +73,7 @@ CASE(cpp_callback_may_remove_itself, "host") {
 }
 
 CASE(cpp_callback_exception_stays_out_of_the_library, "host") {
-  cudapool::on_event([](const pool_event_t&) { throw std::runtime_error("from the callback"); });
+  cudapool::on_event([](const pool_event_t &) { throw std::runtime_error("from the callback"); });
   const std::string printed = test::stderr_of([] { cudapool::system_buffer<char>(100).reset(); });
   CHECK_CONTAINS(printed.c_str(), "from the callback");
   CHECK_EQ(active(kind::system), 0);

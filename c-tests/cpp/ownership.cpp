@@ -14,7 +14,7 @@ CASE(cpp_last_share_frees, "host") {
   CHECK_GE(active(kind::system), 400);
   CHECK_EQ(third[99], 7);
 
-  int* const block = third.data();
+  int *const block = third.data();
   OK(pool_retain(block));
   third.reset();
   CHECK_GE(active(kind::system), 400);
@@ -31,7 +31,7 @@ CASE(cpp_unique_ptr_converts_to_shared_ptr, "host") {
 
 CASE(cpp_adopted_memory_goes_to_its_deleter, "host") {
   const auto deletions = std::make_shared<int>(0);
-  const auto deleter = [deletions](int* ptr) {
+  const auto deleter = [deletions](int *ptr) {
     ++*deletions;
     delete[] ptr;
   };
@@ -51,13 +51,13 @@ CASE(cpp_adopt_and_detach_device_memory, "sim gpu") {
   void *foreign, *base;
   size_t size;
   OK(cu::MemAlloc(&foreign, 4 * MiB));
-  cudapool::device_buffer<char>::adopt(static_cast<char*>(foreign), 4 * MiB).reset();
+  cudapool::device_buffer<char>::adopt(static_cast<char *>(foreign), 4 * MiB).reset();
   CHECK_NE(cu::MemGetAddressRange(&base, &size, foreign), 0);
 
   cudapool::device_buffer<char> carved(KiB), whole(KiB, options().exclusive());
   thrown_by<cudapool::error>([&] { (void)carved.detach(); });
   CHECK_EQ(carved.size(), KiB);
-  char* const detached = whole.detach();
+  char *const detached = whole.detach();
   CHECK(whole.empty() && !cudapool::kind_of(detached));
   OK(cu::MemFree(detached));
 }
@@ -69,7 +69,7 @@ CASE(cpp_ipc_reader, "") {
   for (size_t i = 0; i < sizeof bytes; i++) CHECK_EQ(sscanf(test::arguments[0] + 2 * i, "%2hhx", &bytes[i]), 1);
   cudapool::ipc_handle handle;
   memcpy(&handle, bytes, sizeof handle);
-  int* address;
+  int *address;
   {
     const cudapool::ipc_mapping<int> mapping(handle);
     address = mapping.data();
@@ -83,13 +83,13 @@ CASE(cpp_ipc_opens_an_interior_block, "sim gpu") {
   cu::open();
   const cudapool::device_buffer<char> first(KiB), second(KiB);
   const bool first_is_interior = cudapool::query(first.data()).segment != first.data();
-  char* const interior = first_is_interior ? first.data() : second.data();
+  char *const interior = first_is_interior ? first.data() : second.data();
   test::fill(interior, 2, KiB);
   test::synchronize();
   const cudapool::ipc_handle handle = cudapool::ipc_export(interior);
   CHECK_NE(handle.offset, 0);
   char text[2 * sizeof handle + 1];
   for (size_t i = 0; i < sizeof handle; i++)
-    snprintf(text + 2 * i, 3, "%02x", reinterpret_cast<const unsigned char*>(&handle)[i]);
+    snprintf(text + 2 * i, 3, "%02x", reinterpret_cast<const unsigned char *>(&handle)[i]);
   test::run_case("cpp_ipc_reader", text);
 }

@@ -8,14 +8,14 @@
 
 // The half of a program that has not migrated.
 namespace runtime {
-static cudaError_t allocate(void** ptr, size_t size) { return cudaMalloc(ptr, size); }
-static cudaError_t allocate_pinned(void** ptr, size_t size) { return cudaMallocHost(ptr, size); }
-static cudaError_t free(void* ptr) { return cudaFree(ptr); }
+static cudaError_t allocate(void **ptr, size_t size) { return cudaMalloc(ptr, size); }
+static cudaError_t allocate_pinned(void **ptr, size_t size) { return cudaMallocHost(ptr, size); }
+static cudaError_t free(void *ptr) { return cudaFree(ptr); }
 }  // namespace runtime
 
 #include <cudapool/redirect.h>
 
-extern "C" cudaError_t allocate_from_c(void** ptr, size_t size);
+extern "C" cudaError_t allocate_from_c(void **ptr, size_t size);
 
 CASE(cpp_redirect_pools_every_kind, "gpu") {
   cu::open();
@@ -36,14 +36,14 @@ CASE(cpp_redirect_pools_every_kind, "gpu") {
   CHECK(cudapool::kind_of(combined) == kind::write_combined);
 
   OK(cudaFreeAsync(ordered, 0));
-  for (void* block : std::initializer_list<void*>{device, pitched, volume.ptr, managed, nullptr}) OK(cudaFree(block));
-  for (void* block : {pinned, combined}) OK(cudaFreeHost(block));
+  for (void *block : std::initializer_list<void *>{device, pitched, volume.ptr, managed, nullptr}) OK(cudaFree(block));
+  for (void *block : {pinned, combined}) OK(cudaFreeHost(block));
   test::check_pool_empties();
 }
 
 CASE(cpp_redirect_pools_plain_2d_arrays, "gpu") {
   cu::open();
-  for (const cudaChannelFormatDesc& element : {cudaCreateChannelDesc<uchar4>(), cudaCreateChannelDesc<short2>(),
+  for (const cudaChannelFormatDesc &element : {cudaCreateChannelDesc<uchar4>(), cudaCreateChannelDesc<short2>(),
                                                cudaCreateChannelDesc<float>(), cudaCreateChannelDescHalf()}) {
     cudaArray_t image, line;
     cudaChannelFormatDesc made;
@@ -74,7 +74,7 @@ CASE(cpp_redirect_migrates_by_halves, "gpu") {
   void *first, *second;
   OK(cudaMalloc(&first, KiB));
   OK(cudaMalloc(&second, KiB));
-  void* const interior = cudapool::query(first).segment == first ? second : first;
+  void *const interior = cudapool::query(first).segment == first ? second : first;
   cudaIpcMemHandle_t handle;
   CHECK_EQ(cudaIpcGetMemHandle(&handle, interior), cudaErrorNotSupported);
   CHECK_EQ(runtime::free(interior), cudaErrorInvalidValue);
@@ -82,7 +82,7 @@ CASE(cpp_redirect_migrates_by_halves, "gpu") {
 
 CASE(cpp_redirect_sets_the_last_error_and_survives_a_reset, "gpu") {
   cu::open();
-  char* block;
+  char *block;
   cudapool::set_limit(kind::device, cudapool::limit::held_bytes, 64 * MiB);
   CHECK_EQ(cudaMalloc(&block, 128 * MiB), cudaErrorMemoryAllocation);
   CHECK_EQ(cudaGetLastError(), cudaErrorMemoryAllocation);
@@ -102,8 +102,8 @@ CASE(cpp_redirect_sets_the_last_error_and_survives_a_reset, "gpu") {
 CASE(cpp_redirect_keeps_each_files_stream_zero, "gpu") {
   cu::open();
   cu::Stream seen = nullptr;
-  cudapool::on_event([&](const pool_event_t& event) { seen = event.stream; });
-  void* block;
+  cudapool::on_event([&](const pool_event_t &event) { seen = event.stream; });
+  void *block;
   OK(cudaMallocAsync(&block, KiB, 0));
   CHECK_EQ(seen, cu::per_thread_stream);
   OK(allocate_from_c(&block, KiB));

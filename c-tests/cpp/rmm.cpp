@@ -17,9 +17,9 @@ CASE(cpp_resource_works_through_a_reference, "sim gpu") {
   const cuda::stream_ref stream{test::new_stream()};
   cudapool::device_resource pool;
   rmm::device_async_resource_ref erased{pool};
-  void* const ordered = erased.allocate(stream, 1000, 256);
-  void* const aligned = erased.allocate(stream, 1000, 64 * KiB);
-  void* const blocking = erased.allocate_sync(1000, 256);
+  void *const ordered = erased.allocate(stream, 1000, 256);
+  void *const aligned = erased.allocate(stream, 1000, 64 * KiB);
+  void *const blocking = erased.allocate_sync(1000, 256);
   CHECK_EQ(uintptr_t(aligned) % (64 * KiB), 0);
   CHECK_EQ(cudapool::stats().allocations, 3);
   erased.deallocate(stream, ordered, 1000, 256);

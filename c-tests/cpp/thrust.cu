@@ -30,7 +30,7 @@ CASE(cpp_thrust_runs_on_the_pool, "gpu") {
   thrown_by<cudapool::out_of_memory>([] { cudapool::device_vector<int>(100 * MiB); });
 }
 
-__global__ void fetch(cudaTextureObject_t texture, float* out) { *out = tex2D<float>(texture, 1.5f, 1.5f); }
+__global__ void fetch(cudaTextureObject_t texture, float *out) { *out = tex2D<float>(texture, 1.5f, 1.5f); }
 
 CASE(cpp_texture_reads_a_typed_array, "gpu") {
   cu::open();

@@ -18,8 +18,10 @@ CASE(kernels_read_and_write_every_kind, "gpu backings") {
     // The large one spans several pages.
     for (size_t size : {4 * KiB, kind == POOL_KIND_DEVICE ? 50 * MiB : 2 * MiB}) {
       void *block = allocate(request(kind, size));
-      if (kind == POOL_KIND_DEVICE) OK(cudaMemsetAsync(block, 0x11, size, 0));
-      else memset(block, 0x11, size);
+      if (kind == POOL_KIND_DEVICE)
+        OK(cudaMemsetAsync(block, 0x11, size, 0));
+      else
+        memset(block, 0x11, size);
       verify(block, size, 0x11111111, 0);
       stamp(block, size, 0x22222222, 0);
       CHECK(holds(block, 0x22, size, cudaStreamPerThread));

@@ -71,8 +71,10 @@ class Worker {
     verify(block.address, block.size, block.stamp, stream);
     // Still pending at the free, to spoil the stamp of an owner who comes too early.
     stamp(block.address, block.size, 0, stream);
-    if (dice.one_in(50)) OK(preloaded() ? cudaFree(block.address) : pool_free(block.address));
-    else OK(preloaded() ? cudaFreeAsync(block.address, stream) : pool_free_async(block.address, stream));
+    if (dice.one_in(50))
+      OK(preloaded() ? cudaFree(block.address) : pool_free(block.address));
+    else
+      OK(preloaded() ? cudaFreeAsync(block.address, stream) : pool_free_async(block.address, stream));
   }
 
   void trade_block() {

@@ -8,7 +8,8 @@
 static __device__ unsigned long long wrong_words;
 
 static __global__ void stamp_words(unsigned *words, size_t count, unsigned stamp, long long delay_cycles) {
-  for (const long long start = clock64(); clock64() - start < delay_cycles;) {}
+  for (const long long start = clock64(); clock64() - start < delay_cycles;) {
+  }
   for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) words[i] = stamp;
 }
 

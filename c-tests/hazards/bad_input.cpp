@@ -113,8 +113,10 @@ CASE(racing_double_free_has_one_winner, "sim gpu backings preload") {
       if (allocates) OK(cu::StreamSynchronize(stream));
       meet(2 * round + 1);
       const int status = round % 2 ? try_give(block) : pool_free_async(block, stream);
-      if (status == POOL_SUCCESS) winners++;
-      else CHECK_EQ(status, POOL_ERROR_INVALID_VALUE);
+      if (status == POOL_SUCCESS)
+        winners++;
+      else
+        CHECK_EQ(status, POOL_ERROR_INVALID_VALUE);
       meet(2 * round + 2);
       if (allocates) CHECK_EQ(winners, round + 1);
     }
@@ -151,8 +153,7 @@ CASE(null_arguments_are_refused, "sim gpu valgrind") {
   pool_usage_t usage;
   const pool_request_t good = request(POOL_KIND_DEVICE, KiB);
   const pool_array_desc_t desc = {8, 8, format_uint8, 1, 0};
-  for (auto call :
-       {pool_malloc, pool_malloc_host, pool_malloc_write_combined, pool_malloc_managed, pool_malloc_system})
+  for (auto call : {pool_malloc, pool_malloc_host, pool_malloc_write_combined, pool_malloc_managed, pool_malloc_system})
     INVALID(call(nullptr, KiB));
   INVALID(pool_malloc_async(nullptr, KiB, nullptr));
   INVALID(pool_malloc_pitch(nullptr, &size, 8, 8));

@@ -30,7 +30,8 @@ CASE(one_byte_free_waits_on_a_full_device, "sim gpu serial") {
   slow_fill(blocks[0], 1, KiB, busy);
   synchronize();
   for (size_t size = 64 * GiB; size >= 512; size /= 2)
-    for (void *ballast; cu::MemAlloc(&ballast, size) == 0;) {}
+    for (void *ballast; cu::MemAlloc(&ballast, size) == 0;) {
+    }
   for (void *block : blocks) {
     slow_fill(block, 1, KiB, busy);
     give(block);

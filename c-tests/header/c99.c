@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#define EXPECT(condition)                                                                 \
-  if (!(condition)) {                                                                     \
-    printf("line %d: failed: %s (%s)\n", __LINE__, #condition, pool_last_error());        \
-    return 1;                                                                             \
+#define EXPECT(condition)                                                          \
+  if (!(condition)) {                                                              \
+    printf("line %d: failed: %s (%s)\n", __LINE__, #condition, pool_last_error()); \
+    return 1;                                                                      \
   }
 
 int main(void) {

@@ -68,7 +68,8 @@ CASE(debug_finds_bad_writes, "sim gpu frees") {
   const Outcome outcome = debug("bad_writes");
   for (const std::string kind : {"device", "managed", "pinned", "write-combined", "system"}) {
     const auto count = [&](const std::string &fault, int offset) {
-      return outcome.count(fault + ": 1 byte changed from offset " + std::to_string(offset) + " of the 1000-byte " + kind);
+      return outcome.count(fault + ": 1 byte changed from offset " + std::to_string(offset) + " of the 1000-byte " +
+                           kind);
     };
     CHECK_EQ(count("overrun", 1000), 2);
     CHECK_EQ(count("write after free", 1), 2);

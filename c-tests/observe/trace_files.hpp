@@ -42,8 +42,10 @@ inline std::vector<Row> read_trace(const std::string &path) {
     bool quoted = false;
     for (char letter : line) {
       quoted ^= letter == '"';
-      if (letter == ',' && !quoted) row.emplace_back();
-      else row.back() += letter;
+      if (letter == ',' && !quoted)
+        row.emplace_back();
+      else
+        row.back() += letter;
     }
     CHECK_EQ(row.size(), columns);
     rows.push_back(row);

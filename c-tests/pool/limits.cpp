@@ -216,7 +216,7 @@ CASE(oom_message_explains, "sim gpu") {
   void *block;
   const pool_request_t too_much = request(POOL_KIND_DEVICE, 100 * MiB, 0, "logits");
   REFUSED(pool_allocate(&block, &too_much, nullptr), POOL_ERROR_OUT_OF_MEMORY);
-  for (const char *part : {"100", "192", "256", "Active", "cached", "largest free", "limit", "driver", "logits",
-                           "model/step", "weights"})
+  for (const char *part :
+       {"100", "192", "256", "Active", "cached", "largest free", "limit", "driver", "logits", "model/step", "weights"})
     CHECK_CONTAINS(pool_last_error(), part);
 }

@@ -19,8 +19,11 @@ void bad_requests() {
   SHOW(cu::call("cuMemAllocPitch_v2", &block, &pitch, KiB, KiB, 3u));
   SHOW(cu::call("cuMemAllocPitch_v2", &block, &pitch, size_t{0}, KiB, 4u));
   SHOW(cu::call("cuMemAllocPitch_v2", &block, &pitch, SIZE_MAX / 2, KiB, 4u));
-  for (const cu::ArrayDescriptor shape : {cu::ArrayDescriptor{0, 8, format_float, 1}, {8, 8, format_float, 3},
-                                          {8, 8, 0x7777, 1}, {GiB, 8, format_float, 1}, {8, 131072, format_float, 1}})
+  for (const cu::ArrayDescriptor shape : {cu::ArrayDescriptor{0, 8, format_float, 1},
+                                          {8, 8, format_float, 3},
+                                          {8, 8, 0x7777, 1},
+                                          {GiB, 8, format_float, 1},
+                                          {8, 131072, format_float, 1}})
     SHOW(cu::call("cuArrayCreate_v2", &block, &shape));
 }
 

@@ -85,8 +85,8 @@ CASE(preload_leaves_other_lookups_alone, "sim gpu") {
 // As the runtime does: before cuInit, which itself calls dlsym, and through a resolver that it resolved.
 CASE(preload_is_found_before_the_driver_starts, "sim gpu") {
   if (!cu::find("cuInit")) skip("no GPU");
-  const auto resolve = reinterpret_cast<int (*)(const char *, void **, int, uint64_t, int *)>(
-      proc_address("cuGetProcAddress", 12000));
+  const auto resolve =
+      reinterpret_cast<int (*)(const char *, void **, int, uint64_t, int *)>(proc_address("cuGetProcAddress", 12000));
   void *function, *block;
   int found = -1;
   OK(resolve("cuMemAlloc", &function, 12000, 0, &found));

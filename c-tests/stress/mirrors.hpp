@@ -48,8 +48,10 @@ class Mirrors {
       CHECK(on_host ? host_holds(bytes, mirror.value, size) : holds(bytes, mirror.value, size, stream));
     if (!(access & POOL_WRITE)) return;
     mirror.value = value;
-    if (on_host) memset(bytes, value, size);
-    else fill(bytes, value, size, stream);
+    if (on_host)
+      memset(bytes, value, size);
+    else
+      fill(bytes, value, size, stream);
   }
 
   Mirror &made(size_t index) {

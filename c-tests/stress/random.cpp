@@ -102,8 +102,10 @@ class Walk {
     if (dice.one_in(2) && blocks.size() < most_blocks) return add_block();
     if (blocks.empty()) return;
     std::swap(blocks[dice.below(blocks.size())], blocks.back());
-    if (dice.one_in(5)) share(blocks.back());
-    else free_last(dice.one_in(10 * calm));
+    if (dice.one_in(5))
+      share(blocks.back());
+    else
+      free_last(dice.one_in(10 * calm));
   }
 
   // Leaves gaps that are too small for the next block, with no room to grow, so that idle pages must be stitched.
@@ -188,8 +190,10 @@ class Walk {
     const pool_tensor_desc_t tensor = {POOL_ELEMENT_UINT8, 1, &wanted.size, 0, 0, {}};
     const bool scoped = !plain && dice.one_in(3), grouped = !plain && kind != POOL_KIND_ARRAY && dice.one_in(4);
 
-    if (ordered && kind == POOL_KIND_DEVICE) prepare_call(lane);
-    else lanes.make_current(lane.device);
+    if (ordered && kind == POOL_KIND_DEVICE)
+      prepare_call(lane);
+    else
+      lanes.make_current(lane.device);
     void *address;
     auto *array = reinterpret_cast<cu::Array *>(&address);
     if (scoped) OK(pool_scope_push("scope"));
@@ -207,8 +211,8 @@ class Walk {
   void accept(void *address, const pool_request_t &wanted, bool grouped, Lane &lane) {
     const pool_block_t found = query(address);
     const bool named = wanted.name, exclusive = wanted.flags & POOL_EXCLUSIVE && !wanted.alignment;
-    const Block block = {address, found.size, wanted.size, wanted.kind, named, exclusive, grouped, 1, &lane,
-                         lane.generation};
+    const Block block = {address,   found.size, wanted.size, wanted.kind, named,
+                         exclusive, grouped,    1,           &lane,       lane.generation};
     CHECK(found.base == address && found.kind == wanted.kind);
     if (block.kind != POOL_KIND_ARRAY) {
       CHECK_GE(found.size, wanted.size);
@@ -268,8 +272,10 @@ class Walk {
     prepare_call(*block.lane);
     const cu::Array array = static_cast<cu::Array>(block.address);
     const cu::Stream stream = block.lane->stream;
-    if (block.kind == POOL_KIND_ARRAY) OK(waiting ? pool_array_free(array) : pool_array_free_async(array, stream));
-    else OK(waiting ? pool_free(block.address) : pool_free_async(block.address, stream));
+    if (block.kind == POOL_KIND_ARRAY)
+      OK(waiting ? pool_array_free(array) : pool_array_free_async(array, stream));
+    else
+      OK(waiting ? pool_free(block.address) : pool_free_async(block.address, stream));
     if (--block.references > 0) return;
     shadow.drop(block.address);
     if (dice.one_in(50)) INVALID(pool_free(block.address));
@@ -280,15 +286,24 @@ class Walk {
     Lane &lane = any_lane(dice.below(devices));
     lanes.make_current(lane.device);
     const size_t choice = dice.below(24);
-    if (choice < 10) OK(cu::StreamSynchronize(lane.stream));
-    else if (choice < 11) synchronize();
-    else if (choice < 12) OK(pool_trim(dice.one_in(4) ? POOL_HOST : lane.device, dice.size(28) - 1));
-    else if (choice < 13) reserve();
-    else if (choice < 17 && lane.device == 0) mirrors.step(dice, lane.stream);
-    else if (choice < 17 || lane.is_default()) return;
-    else if (choice < 19) lanes.replace(lane);
-    else if (choice < 21 && graphs.size() < 4) capture(lane);
-    else if (!graphs.empty()) use_graph(dice.one_in(2));
+    if (choice < 10)
+      OK(cu::StreamSynchronize(lane.stream));
+    else if (choice < 11)
+      synchronize();
+    else if (choice < 12)
+      OK(pool_trim(dice.one_in(4) ? POOL_HOST : lane.device, dice.size(28) - 1));
+    else if (choice < 13)
+      reserve();
+    else if (choice < 17 && lane.device == 0)
+      mirrors.step(dice, lane.stream);
+    else if (choice < 17 || lane.is_default())
+      return;
+    else if (choice < 19)
+      lanes.replace(lane);
+    else if (choice < 21 && graphs.size() < 4)
+      capture(lane);
+    else if (!graphs.empty())
+      use_graph(dice.one_in(2));
   }
 
   void reserve() {

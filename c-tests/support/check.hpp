@@ -26,8 +26,7 @@ extern char **arguments;
 uint64_t number_argument(int index, uint64_t fallback);
 
 [[noreturn]] void skip(const char *why);
-[[noreturn]] void fail(const char *file, int line, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[noreturn]] void fail(const char *file, int line, const char *format, ...) __attribute__((format(printf, 3, 4)));
 void check_contains(const char *file, int line, const char *text, const char *part);
 
 }  // namespace test
@@ -40,12 +39,11 @@ void check_contains(const char *file, int line, const char *text, const char *pa
 #define CHECK(condition) ((condition) ? void() : test::fail(__FILE__, __LINE__, "%s", #condition))
 
 // Compares integers or pointers.
-#define CHECK_THAT(left, op, right)                                                            \
-  do {                                                                                         \
-    const long long left_value = (long long)(left), right_value = (long long)(right);          \
-    if (!(left_value op right_value))                                                          \
-      test::fail(__FILE__, __LINE__, "%s %s %s, with %lld and %lld", #left, #op, #right, left_value, \
-                 right_value);                                                                 \
+#define CHECK_THAT(left, op, right)                                                                                \
+  do {                                                                                                             \
+    const long long left_value = (long long)(left), right_value = (long long)(right);                              \
+    if (!(left_value op right_value))                                                                              \
+      test::fail(__FILE__, __LINE__, "%s %s %s, with %lld and %lld", #left, #op, #right, left_value, right_value); \
   } while (0)
 #define CHECK_EQ(left, right) CHECK_THAT(left, ==, right)
 #define CHECK_NE(left, right) CHECK_THAT(left, !=, right)

@@ -54,7 +54,8 @@ struct Call<Result(Arguments...)> {
   }
 };
 
-#define DRIVER_CALL(name, version, ...) inline Call<int(__VA_ARGS__)> name{"cu" #name version}
+#define DRIVER_CALL(name, version, ...) \
+  inline Call<int(__VA_ARGS__)> name { "cu" #name version }
 DRIVER_CALL(Init, "", unsigned);
 DRIVER_CALL(DriverGetVersion, "", int *);
 DRIVER_CALL(DeviceGetCount, "", int *);

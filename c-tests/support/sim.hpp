@@ -7,7 +7,8 @@
 
 namespace sim {
 
-#define SIM_CONTROL(name) inline cu::Call<cudapool_sim_##name##_fn> name{"cudapool_sim_" #name}
+#define SIM_CONTROL(name) \
+  inline cu::Call<cudapool_sim_##name##_fn> name { "cudapool_sim_" #name }
 SIM_CONTROL(violations);
 SIM_CONTROL(pause);
 SIM_CONTROL(resume);

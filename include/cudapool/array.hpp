@@ -47,24 +47,24 @@ class array2d {
       : array2d({width, height, detail::array_format<T>(), Channels, flags}, order) {}
 
   /// As a CUarray, for the driver API.
-  CUarray_st* driver_handle() const noexcept { return array_.get(); }
+  CUarray_st *driver_handle() const noexcept { return array_.get(); }
   /// As a cudaArray_t, for the runtime API.
-  cudaArray* get() const noexcept { return reinterpret_cast<cudaArray*>(array_.get()); }
+  cudaArray *get() const noexcept { return reinterpret_cast<cudaArray *>(array_.get()); }
   std::size_t width() const noexcept { return array_ ? width_ : 0; }
   std::size_t height() const noexcept { return array_ ? height_ : 0; }
-  const std::optional<cudapool::stream>& stream() const noexcept { return array_.get_deleter().order; }
+  const std::optional<cudapool::stream> &stream() const noexcept { return array_.get_deleter().order; }
 
  private:
   struct array_deleter {
-    void operator()(CUarray_st* array) const noexcept {
+    void operator()(CUarray_st *array) const noexcept {
       detail::warn_on_failure(order ? pool_array_free_async(array, order->get()) : pool_array_free(array));
     }
     std::optional<cudapool::stream> order;
   };
 
-  array2d(const pool_array_desc_t& desc, std::optional<cudapool::stream> order)
+  array2d(const pool_array_desc_t &desc, std::optional<cudapool::stream> order)
       : width_(desc.width), height_(desc.height) {
-    CUarray_st* array = nullptr;
+    CUarray_st *array = nullptr;
     check(order ? pool_array_malloc_async(&array, &desc, order->get()) : pool_array_malloc(&array, &desc));
     array_ = {array, array_deleter{order}};
   }

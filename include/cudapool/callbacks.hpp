@@ -24,7 +24,7 @@ class callback_slot<Result(Arguments...)> {
   template <class Install>
   static void set(function next, Install install) {
     // Never destroyed, since static destructors may still free memory.
-    static callback_slot& slot = *new callback_slot;
+    static callback_slot &slot = *new callback_slot;
     auto other = next ? std::make_shared<function>(std::move(next)) : nullptr;
     // The lock ends before `other` does: the old callable's destructor may call the pool.
     const std::lock_guard<std::mutex> lock(slot.mutex_);
@@ -32,10 +32,10 @@ class callback_slot<Result(Arguments...)> {
     slot.current_.swap(other);
   }
 
-  static Result call(void* user, Arguments... arguments) noexcept {
+  static Result call(void *user, Arguments... arguments) noexcept {
     try {
-      if (const auto callable = static_cast<callback_slot*>(user)->current()) return (*callable)(arguments...);
-    } catch (const std::exception& thrown) {
+      if (const auto callable = static_cast<callback_slot *>(user)->current()) return (*callable)(arguments...);
+    } catch (const std::exception &thrown) {
       warn("a callback threw", thrown.what());
     } catch (...) {
       warn("a callback threw", "an unknown exception");
@@ -58,8 +58,8 @@ class callback_slot<Result(Arguments...)> {
 /// Called when a request is about to fail. Return true, having freed something, to try again.
 inline void on_out_of_memory(std::function<bool(std::size_t bytes, kind memory, int device)> callback) {
   using slot = detail::callback_slot<bool(std::size_t, kind, int)>;
-  slot::set(std::move(callback), [](bool is_set, void* user) {
-    const pool_oom_callback relay = [](std::size_t bytes, pool_kind memory, int device, void* to) -> int {
+  slot::set(std::move(callback), [](bool is_set, void *user) {
+    const pool_oom_callback relay = [](std::size_t bytes, pool_kind memory, int device, void *to) -> int {
       return slot::call(to, bytes, static_cast<kind>(memory), device);
     };
     return pool_set_oom_callback(is_set ? relay : nullptr, user);
@@ -67,19 +67,19 @@ inline void on_out_of_memory(std::function<bool(std::size_t bytes, kind memory, 
 }
 
 /// Called for each allocation, free and failure.
-inline void on_event(std::function<void(const pool_event_t&)> callback) {
-  using slot = detail::callback_slot<void(const pool_event_t&)>;
-  slot::set(std::move(callback), [](bool is_set, void* user) {
-    const pool_event_callback relay = [](const pool_event_t* event, void* to) { slot::call(to, *event); };
+inline void on_event(std::function<void(const pool_event_t &)> callback) {
+  using slot = detail::callback_slot<void(const pool_event_t &)>;
+  slot::set(std::move(callback), [](bool is_set, void *user) {
+    const pool_event_callback relay = [](const pool_event_t *event, void *to) { slot::call(to, *event); };
     return pool_set_event_callback(is_set ? relay : nullptr, user);
   });
 }
 
 /// Called before an array is really destroyed: the time to drop texture and surface objects kept for it.
-inline void on_array_destroy(std::function<void(CUarray_st*)> callback) {
-  using slot = detail::callback_slot<void(CUarray_st*)>;
-  slot::set(std::move(callback), [](bool is_set, void* user) {
-    const pool_array_callback relay = [](CUarray_st* array, void* to) { slot::call(to, array); };
+inline void on_array_destroy(std::function<void(CUarray_st *)> callback) {
+  using slot = detail::callback_slot<void(CUarray_st *)>;
+  slot::set(std::move(callback), [](bool is_set, void *user) {
+    const pool_array_callback relay = [](CUarray_st *array, void *to) { slot::call(to, array); };
     return pool_set_array_callback(is_set ? relay : nullptr, user);
   });
 }

@@ -5,7 +5,7 @@
 namespace cudapool {
 
 /// As the environment variable CUDAPOOL_<name> would: set_option("LIMIT", "8G").
-inline void set_option(const std::string& name, const std::string& value) {
+inline void set_option(const std::string &name, const std::string &value) {
   check(pool_set_option(name.c_str(), value.c_str()));
 }
 
@@ -30,7 +30,7 @@ inline std::size_t get_limit(kind memory, limit which, int device = current_devi
 }
 
 /// Grows the pool ahead of time, for requests with these options.
-inline void reserve(kind memory, std::size_t bytes, const options& how = {}) {
+inline void reserve(kind memory, std::size_t bytes, const options &how = {}) {
   const pool_request_t request = how.request(memory, bytes);
   check(pool_reserve(&request));
 }

@@ -13,7 +13,7 @@ namespace cudapool {
 /// Any failure but a lack of memory.
 class error : public std::runtime_error {
  public:
-  error(pool_status status, const char* message) : std::runtime_error(message), status_(status) {}
+  error(pool_status status, const char *message) : std::runtime_error(message), status_(status) {}
   /// The C interface's status, which is also a cudaError_t.
   pool_status status() const noexcept { return status_; }
 
@@ -24,8 +24,8 @@ class error : public std::runtime_error {
 /// A std::bad_alloc that carries the pool's message.
 class out_of_memory : public std::bad_alloc {
  public:
-  explicit out_of_memory(const std::string& message) : message_(message) {}
-  const char* what() const noexcept override { return message_.what(); }
+  explicit out_of_memory(const std::string &message) : message_(message) {}
+  const char *what() const noexcept override { return message_.what(); }
 
  private:
   std::runtime_error message_;  // unlike a string, it is copied without throwing
@@ -39,7 +39,7 @@ inline void check(pool_status status) {
 
 namespace detail {
 
-inline void warn(const char* what, const char* why) noexcept { std::fprintf(stderr, "cudapool: %s: %s\n", what, why); }
+inline void warn(const char *what, const char *why) noexcept { std::fprintf(stderr, "cudapool: %s: %s\n", what, why); }
 
 /// For destructors and deallocation, which may not throw and must not hide a failure.
 inline void warn_on_failure(pool_status status) noexcept {

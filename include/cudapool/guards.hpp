@@ -8,9 +8,9 @@ namespace cudapool {
 /// "model/optimizer". It must end on the thread that made it.
 class scope {
  public:
-  explicit scope(const std::string& name) { check(pool_scope_push(name.c_str())); }
-  scope(const scope&) = delete;
-  scope& operator=(const scope&) = delete;
+  explicit scope(const std::string &name) { check(pool_scope_push(name.c_str())); }
+  scope(const scope &) = delete;
+  scope &operator=(const scope &) = delete;
   ~scope() { detail::warn_on_failure(pool_scope_pop()); }
 };
 
@@ -19,8 +19,8 @@ class scope {
 class capture_guard {
  public:
   capture_guard() { check(pool_capture_begin()); }
-  capture_guard(const capture_guard&) = delete;
-  capture_guard& operator=(const capture_guard&) = delete;
+  capture_guard(const capture_guard &) = delete;
+  capture_guard &operator=(const capture_guard &) = delete;
   ~capture_guard() { detail::warn_on_failure(pool_capture_end()); }
 };
 

@@ -31,29 +31,29 @@ class mirrored {
   /// With a host side of its own, filled with zeros.
   explicit mirrored(std::size_t count, mirror_options how = {}) : mirrored(nullptr, count, std::move(how)) {}
   /// With the caller's array as its host side. The array must outlive it, and its end copies nothing back.
-  mirrored(T* elements, std::size_t count, mirror_options how = {}) : how_(std::move(how)), size_(count) {
+  mirrored(T *elements, std::size_t count, mirror_options how = {}) : how_(std::move(how)), size_(count) {
     pool_mirror_desc_t desc = POOL_MIRROR_INIT;
     desc.size = detail::bytes_of<T>(count);
     desc.host = elements;
     desc.name = how_.name.empty() ? nullptr : how_.name.c_str();
     desc.device = how_.device;
     desc.flags = how_.pageable ? POOL_MIRROR_PAGEABLE : 0;
-    pool_mirror_t* handle = nullptr;
+    pool_mirror_t *handle = nullptr;
     check(pool_mirror_create(&handle, &desc));
     handle_.reset(handle);
   }
 
   /// A copy has a host side of its own, and is made on the legacy default stream: see copy_from.
-  mirrored(const mirrored& other) {
+  mirrored(const mirrored &other) {
     if (!other.handle_) return;
     mirror_options how = other.how_;
     how.device = other.state().device;
     *this = mirrored(other.size_, std::move(how));
     copy_from(other, stream::legacy());
   }
-  mirrored& operator=(const mirrored& other) { return this == &other ? *this : *this = mirrored(other); }
-  mirrored(mirrored&&) noexcept = default;
-  mirrored& operator=(mirrored&&) noexcept = default;
+  mirrored &operator=(const mirrored &other) { return this == &other ? *this : *this = mirrored(other); }
+  mirrored(mirrored &&) noexcept = default;
+  mirrored &operator=(mirrored &&) noexcept = default;
 
   std::size_t size() const noexcept { return handle_ ? size_ : 0; }
 
@@ -72,7 +72,7 @@ class mirrored {
   void evict(stream order = nullptr) { check(pool_mirror_evict(handle_.get(), order.get())); }
 
   /// From a mirror of the same size: device to device if that side of it is valid, else host to host.
-  void copy_from(const mirrored& other, stream order = nullptr) {
+  void copy_from(const mirrored &other, stream order = nullptr) {
     check(pool_mirror_copy(handle_.get(), other.handle_.get(), order.get()));
   }
 
@@ -89,13 +89,13 @@ class mirrored {
   static constexpr std::uint32_t read_write = POOL_READ | POOL_WRITE;
 
   struct ender {
-    void operator()(pool_mirror_t* handle) const noexcept { detail::warn_on_failure(pool_mirror_destroy(handle)); }
+    void operator()(pool_mirror_t *handle) const noexcept { detail::warn_on_failure(pool_mirror_destroy(handle)); }
   };
 
-  T* access(side which, std::uint32_t intent, stream order) {
-    void* ptr = nullptr;
+  T *access(side which, std::uint32_t intent, stream order) {
+    void *ptr = nullptr;
     check(pool_mirror_access(handle_.get(), &ptr, static_cast<int>(which), intent, order.get()));
-    return static_cast<T*>(ptr);
+    return static_cast<T *>(ptr);
   }
 
   std::unique_ptr<pool_mirror_t, ender> handle_;

@@ -28,34 +28,34 @@ constexpr int host = POOL_HOST;
 class options {
  public:
   /// Allocates and frees in this stream's order. With no stream, a free waits as cudaFree does.
-  options& on(cudapool::stream order) {
+  options &on(cudapool::stream order) {
     stream_ = order;
     return set(POOL_STREAM_ORDERED);
   }
-  options& zeroed() { return set(POOL_ZERO); }
+  options &zeroed() { return set(POOL_ZERO); }
   /// A driver allocation of its own, which can be detached.
-  options& exclusive() { return set(POOL_EXCLUSIVE); }
-  options& device(int number) {
+  options &exclusive() { return set(POOL_EXCLUSIVE); }
+  options &device(int number) {
     request_.device = number;
     return *this;
   }
-  options& aligned(std::size_t alignment) {
+  options &aligned(std::size_t alignment) {
     request_.alignment = alignment;
     return *this;
   }
-  options& named(std::string name) {
+  options &named(std::string name) {
     name_ = std::move(name);
     return *this;
   }
   /// cudaHostAlloc's flags for pinned memory, or cudaMallocManaged's.
-  options& driver_flags(std::uint32_t flags) {
+  options &driver_flags(std::uint32_t flags) {
     request_.driver_flags = flags;
     return *this;
   }
 
-  const std::optional<cudapool::stream>& stream() const noexcept { return stream_; }
+  const std::optional<cudapool::stream> &stream() const noexcept { return stream_; }
   /// The stream argument for the C interface, which ignores it unless on() was called.
-  CUstream_st* stream_handle() const noexcept { return stream_ ? stream_->get() : nullptr; }
+  CUstream_st *stream_handle() const noexcept { return stream_ ? stream_->get() : nullptr; }
 
   /// The request for the C interface, for elements of type T. It points into this object.
   template <class T = std::byte>
@@ -70,7 +70,7 @@ class options {
   }
 
  private:
-  options& set(std::uint32_t flag) {
+  options &set(std::uint32_t flag) {
     request_.flags |= flag;
     return *this;
   }
@@ -82,25 +82,25 @@ class options {
 
 /// Room for `count` elements, which are not constructed. A count of 0 gives a null pointer.
 template <class T = std::byte>
-[[nodiscard]] T* allocate(kind memory, std::size_t count, const options& how = {}) {
+[[nodiscard]] T *allocate(kind memory, std::size_t count, const options &how = {}) {
   const pool_request_t request = how.request<T>(memory, count);
-  void* ptr = nullptr;
+  void *ptr = nullptr;
   check(pool_allocate(&ptr, &request, how.stream_handle()));
-  return static_cast<T*>(ptr);
+  return static_cast<T *>(ptr);
 }
 
 namespace detail {
 
-inline pool_status free_block(const void* ptr, const std::optional<stream>& order) noexcept {
-  void* const block = const_cast<void*>(ptr);
+inline pool_status free_block(const void *ptr, const std::optional<stream> &order) noexcept {
+  void *const block = const_cast<void *>(ptr);
   return order ? pool_free_async(block, order->get()) : pool_free(block);
 }
 
 }  // namespace detail
 
 /// Frees a block of any kind, after waiting for the device.
-inline void deallocate(const void* ptr) { check(detail::free_block(ptr, std::nullopt)); }
+inline void deallocate(const void *ptr) { check(detail::free_block(ptr, std::nullopt)); }
 /// Frees a block of any kind in a stream's order.
-inline void deallocate(const void* ptr, stream order) { check(detail::free_block(ptr, order)); }
+inline void deallocate(const void *ptr, stream order) { check(detail::free_block(ptr, order)); }
 
 }  // namespace cudapool

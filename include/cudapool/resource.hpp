@@ -25,34 +25,34 @@ class resource {
   static constexpr std::size_t natural_alignment = 512;
 
  public:
-  [[nodiscard]] void* allocate(cuda::stream_ref on, std::size_t bytes, std::size_t alignment = natural_alignment) {
+  [[nodiscard]] void *allocate(cuda::stream_ref on, std::size_t bytes, std::size_t alignment = natural_alignment) {
     const stream order = on.get();
     if (Kind != kind::device || alignment > natural_alignment)
       return cudapool::allocate(Kind, bytes, options().on(order).aligned(alignment));
-    void* ptr = nullptr;
+    void *ptr = nullptr;
     check(pool_malloc_async(&ptr, bytes, order.get()));
     return ptr;
   }
-  void deallocate(cuda::stream_ref on, void* ptr, std::size_t, std::size_t = natural_alignment) noexcept {
+  void deallocate(cuda::stream_ref on, void *ptr, std::size_t, std::size_t = natural_alignment) noexcept {
     detail::warn_on_failure(pool_free_async(ptr, stream(on.get()).get()));
   }
 
-  [[nodiscard]] void* allocate_sync(std::size_t bytes, std::size_t alignment = natural_alignment) {
+  [[nodiscard]] void *allocate_sync(std::size_t bytes, std::size_t alignment = natural_alignment) {
     return cudapool::allocate(Kind, bytes, options().aligned(alignment));
   }
-  void deallocate_sync(void* ptr, std::size_t, std::size_t = natural_alignment) noexcept {
+  void deallocate_sync(void *ptr, std::size_t, std::size_t = natural_alignment) noexcept {
     detail::warn_on_failure(pool_free(ptr));
   }
 
-  bool operator==(const resource&) const noexcept { return true; }
-  bool operator!=(const resource&) const noexcept { return false; }
+  bool operator==(const resource &) const noexcept { return true; }
+  bool operator!=(const resource &) const noexcept { return false; }
 };
 
 template <kind Kind>
-constexpr std::enable_if_t<is_device_accessible(Kind)> get_property(const resource<Kind>&,
+constexpr std::enable_if_t<is_device_accessible(Kind)> get_property(const resource<Kind> &,
                                                                     cuda::mr::device_accessible) noexcept {}
 template <kind Kind>
-constexpr std::enable_if_t<is_host_accessible(Kind)> get_property(const resource<Kind>&,
+constexpr std::enable_if_t<is_host_accessible(Kind)> get_property(const resource<Kind> &,
                                                                   cuda::mr::host_accessible) noexcept {}
 
 using device_resource = resource<kind::device>;

@@ -21,28 +21,28 @@ class span {
   static constexpr kind memory_kind = Kind;
 
   span() = default;
-  span(T* data, std::size_t size) noexcept : data_(data), size_(size) {}
+  span(T *data, std::size_t size) noexcept : data_(data), size_(size) {}
 
-  T* data() const noexcept { return data_; }
+  T *data() const noexcept { return data_; }
   std::size_t size() const noexcept { return size_; }
   std::size_t size_bytes() const noexcept { return size_ * sizeof(T); }
   bool empty() const noexcept { return size_ == 0; }
 
   template <kind K = Kind, if_host<K> = 0>
-  T& operator[](std::size_t index) const noexcept {
+  T &operator[](std::size_t index) const noexcept {
     return data_[index];
   }
   template <kind K = Kind, if_host<K> = 0>
-  T* begin() const noexcept {
+  T *begin() const noexcept {
     return data_;
   }
   template <kind K = Kind, if_host<K> = 0>
-  T* end() const noexcept {
+  T *end() const noexcept {
     return data_ + size_;
   }
 
  protected:
-  T* data_ = nullptr;
+  T *data_ = nullptr;
   std::size_t size_ = 0;
 };
 

@@ -21,20 +21,20 @@ constexpr bool zero_is_per_thread = false;
 class stream {
  public:
   template <bool PerThread = detail::zero_is_per_thread>
-  stream(CUstream_st* handle) noexcept : handle_(handle ? handle : special(PerThread ? 2 : 1)) {}
+  stream(CUstream_st *handle) noexcept : handle_(handle ? handle : special(PerThread ? 2 : 1)) {}
 
   /// cudaStreamLegacy.
   static stream legacy() noexcept { return special(1); }
 
-  CUstream_st* get() const noexcept { return handle_; }
+  CUstream_st *get() const noexcept { return handle_; }
 
   friend bool operator==(stream a, stream b) noexcept { return a.handle_ == b.handle_; }
   friend bool operator!=(stream a, stream b) noexcept { return a.handle_ != b.handle_; }
 
  private:
-  static CUstream_st* special(std::uintptr_t number) noexcept { return reinterpret_cast<CUstream_st*>(number); }
+  static CUstream_st *special(std::uintptr_t number) noexcept { return reinterpret_cast<CUstream_st *>(number); }
 
-  CUstream_st* handle_;
+  CUstream_st *handle_;
 };
 
 }  // namespace cudapool

@@ -18,20 +18,34 @@ constexpr pool_element element_of() {
   using std::is_same_v;
   constexpr bool is_signed = std::is_signed_v<T>;
   constexpr std::size_t integer_size = std::is_integral_v<T> ? sizeof(T) : 0;
-  if constexpr (is_same_v<T, bool>) return POOL_ELEMENT_BOOL;
-  else if constexpr (integer_size == 1) return is_signed ? POOL_ELEMENT_INT8 : POOL_ELEMENT_UINT8;
-  else if constexpr (integer_size == 2) return is_signed ? POOL_ELEMENT_INT16 : POOL_ELEMENT_UINT16;
-  else if constexpr (integer_size == 4) return is_signed ? POOL_ELEMENT_INT32 : POOL_ELEMENT_UINT32;
-  else if constexpr (integer_size == 8) return is_signed ? POOL_ELEMENT_INT64 : POOL_ELEMENT_UINT64;
-  else if constexpr (is_same_v<T, __nv_fp8_e4m3>) return POOL_ELEMENT_FLOAT8_E4M3;
-  else if constexpr (is_same_v<T, __nv_fp8_e5m2>) return POOL_ELEMENT_FLOAT8_E5M2;
-  else if constexpr (is_same_v<T, __half>) return POOL_ELEMENT_FLOAT16;
-  else if constexpr (is_same_v<T, __nv_bfloat16>) return POOL_ELEMENT_BFLOAT16;
-  else if constexpr (is_same_v<T, float>) return POOL_ELEMENT_FLOAT32;
-  else if constexpr (is_same_v<T, double>) return POOL_ELEMENT_FLOAT64;
-  else if constexpr (is_same_v<T, std::complex<float>>) return POOL_ELEMENT_COMPLEX64;
-  else if constexpr (is_same_v<T, std::complex<double>>) return POOL_ELEMENT_COMPLEX128;
-  else static_assert(sizeof(T) == 0, "a tensor holds numbers: use cudapool::buffer for other types");
+  if constexpr (is_same_v<T, bool>)
+    return POOL_ELEMENT_BOOL;
+  else if constexpr (integer_size == 1)
+    return is_signed ? POOL_ELEMENT_INT8 : POOL_ELEMENT_UINT8;
+  else if constexpr (integer_size == 2)
+    return is_signed ? POOL_ELEMENT_INT16 : POOL_ELEMENT_UINT16;
+  else if constexpr (integer_size == 4)
+    return is_signed ? POOL_ELEMENT_INT32 : POOL_ELEMENT_UINT32;
+  else if constexpr (integer_size == 8)
+    return is_signed ? POOL_ELEMENT_INT64 : POOL_ELEMENT_UINT64;
+  else if constexpr (is_same_v<T, __nv_fp8_e4m3>)
+    return POOL_ELEMENT_FLOAT8_E4M3;
+  else if constexpr (is_same_v<T, __nv_fp8_e5m2>)
+    return POOL_ELEMENT_FLOAT8_E5M2;
+  else if constexpr (is_same_v<T, __half>)
+    return POOL_ELEMENT_FLOAT16;
+  else if constexpr (is_same_v<T, __nv_bfloat16>)
+    return POOL_ELEMENT_BFLOAT16;
+  else if constexpr (is_same_v<T, float>)
+    return POOL_ELEMENT_FLOAT32;
+  else if constexpr (is_same_v<T, double>)
+    return POOL_ELEMENT_FLOAT64;
+  else if constexpr (is_same_v<T, std::complex<float>>)
+    return POOL_ELEMENT_COMPLEX64;
+  else if constexpr (is_same_v<T, std::complex<double>>)
+    return POOL_ELEMENT_COMPLEX128;
+  else
+    static_assert(sizeof(T) == 0, "a tensor holds numbers: use cudapool::buffer for other types");
 }
 
 /// A tensor's dimensions, or one shard of them: shape{1024, 768}.shard(rank, ranks).
@@ -80,19 +94,19 @@ template <class T, kind Kind = kind::device>
 class tensor : public buffer<T, Kind> {
  public:
   tensor() = default;
-  explicit tensor(const shape& extent, const options& how = {}) : dimensions_(extent.dimensions()) {
+  explicit tensor(const shape &extent, const options &how = {}) : dimensions_(extent.dimensions()) {
     const std::size_t count = extent.count<T>();
     const pool_tensor_desc_t desc = extent.describe<T>();
     const pool_request_t request = how.request<T>(Kind, 0);
-    void* ptr = nullptr;
+    void *ptr = nullptr;
     check(pool_tensor_allocate(&ptr, &desc, &request, how.stream_handle()));
-    this->data_ = static_cast<T*>(ptr);
+    this->data_ = static_cast<T *>(ptr);
     this->size_ = count;
     this->stream_ = how.stream();
   }
 
   /// Those it was made with: of the shard, if it is one.
-  const std::vector<std::size_t>& dimensions() const noexcept { return dimensions_; }
+  const std::vector<std::size_t> &dimensions() const noexcept { return dimensions_; }
 
  private:
   std::vector<std::size_t> dimensions_;

@@ -23,17 +23,17 @@ struct thrust_allocator {
 
   thrust_allocator() = default;
   template <class U>
-  __host__ __device__ thrust_allocator(const thrust_allocator<U>&) noexcept {}
+  __host__ __device__ thrust_allocator(const thrust_allocator<U> &) noexcept {}
 
   pointer allocate(size_type count) {
-    void* ptr = nullptr;
+    void *ptr = nullptr;
     check(pool_malloc(&ptr, detail::bytes_of<T>(count)));
-    return pointer(static_cast<T*>(ptr));
+    return pointer(static_cast<T *>(ptr));
   }
   void deallocate(pointer ptr, size_type) noexcept { detail::warn_on_failure(pool_free(ptr.get())); }
 
-  __host__ __device__ bool operator==(const thrust_allocator&) const noexcept { return true; }
-  __host__ __device__ bool operator!=(const thrust_allocator&) const noexcept { return false; }
+  __host__ __device__ bool operator==(const thrust_allocator &) const noexcept { return true; }
+  __host__ __device__ bool operator!=(const thrust_allocator &) const noexcept { return false; }
 };
 
 template <class T>
@@ -44,12 +44,12 @@ namespace detail {
 struct scratch_allocator {
   using value_type = char;
 
-  char* allocate(std::size_t size) {
-    void* ptr = nullptr;
+  char *allocate(std::size_t size) {
+    void *ptr = nullptr;
     check(pool_malloc_async(&ptr, size, order.get()));
-    return static_cast<char*>(ptr);
+    return static_cast<char *>(ptr);
   }
-  void deallocate(char* ptr, std::size_t) noexcept { warn_on_failure(pool_free_async(ptr, order.get())); }
+  void deallocate(char *ptr, std::size_t) noexcept { warn_on_failure(pool_free_async(ptr, order.get())); }
 
   stream order;
 };

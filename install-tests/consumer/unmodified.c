@@ -19,7 +19,8 @@ int main(void) {
   }
   for (int i = 0; i < 100; ++i) {
     uint64_t block;
-    if (CALL("cuMemAlloc_v2", (uint64_t *, size_t), &block, 1 << 20) || CALL("cuMemFree_v2", (uint64_t), block)) return 3;
+    if (CALL("cuMemAlloc_v2", (uint64_t *, size_t), &block, 1 << 20) || CALL("cuMemFree_v2", (uint64_t), block))
+      return 3;
   }
 
   enum { allocations = 4, driver_allocations = 6 };

@@ -1,4 +1,5 @@
-// The hooks of PyTorch's pluggable allocator. It checks no result, so failure is a C++ exception, which it raises in Python.
+// The hooks of PyTorch's pluggable allocator. It checks no result, so failure is a C++ exception, which it raises in
+// Python.
 #include <cxxabi.h>
 
 #include <cstdint>
@@ -30,7 +31,8 @@ std::type_info *out_of_memory_type;
   if (!construct_error || !out_of_memory_type) throw std::runtime_error(message);
   void *error = abi::__cxa_allocate_exception(error_room);
   construct_error(error, {__func__, "cudapool", 0}, message);
-  abi::__cxa_throw(error, out_of_memory_type, [](void *thrown) { static_cast<std::exception *>(thrown)->~exception(); });
+  abi::__cxa_throw(error, out_of_memory_type,
+                   [](void *thrown) { static_cast<std::exception *>(thrown)->~exception(); });
 }
 
 void check(pool_status status) {

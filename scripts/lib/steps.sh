@@ -11,7 +11,7 @@ run_step() {
     (set -e; "step_$1")
     [ $? -eq 0 ] || { outcome=FAILED; failed=1; }
     set -e
-    summary+=("$(printf '%-10s %s  %4d s' "$1" $outcome $((SECONDS - start)))")
+    summary+=("$(printf '%-12s %s  %4d s' "$1" $outcome $((SECONDS - start)))")
 }
 
 # finish LOGS repeats the failures and counts from that folder's logs, and exits.

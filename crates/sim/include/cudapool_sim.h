@@ -84,24 +84,24 @@ cudapool_sim_calls_fn cudapool_sim_calls;
 
 /* What is live now, on all devices. */
 typedef struct cudapool_sim_resources_t {
-    uint64_t allocations;    /* cuMemAlloc, cuMemAllocPitch, cuMemAllocAsync */
-    uint64_t device_bytes;   /* capacity in use by allocations, handles and arrays, rounded as cuMemGetInfo sees it */
-    uint64_t pinned;         /* allocations and registrations */
-    uint64_t pinned_bytes;
-    uint64_t managed;
-    uint64_t managed_bytes;
-    uint64_t arrays;
-    uint64_t handles;        /* cuMemCreate without cuMemRelease */
-    uint64_t mappings;       /* cuMemMap without cuMemUnmap */
-    uint64_t reservations;
-    uint64_t reserved_bytes;
-    uint64_t imports;        /* cuIpcOpenMemHandle without cuIpcCloseMemHandle */
-    uint64_t contexts;       /* created ones, and active primary ones */
-    uint64_t streams;        /* made by cuStreamCreate */
-    uint64_t events;
-    uint64_t graphs;         /* graphs and executables */
-    uint64_t user_objects;
-    uint64_t pending;        /* queued operations that have not run */
+  uint64_t allocations;  /* cuMemAlloc, cuMemAllocPitch, cuMemAllocAsync */
+  uint64_t device_bytes; /* capacity in use by allocations, handles and arrays, rounded as cuMemGetInfo sees it */
+  uint64_t pinned;       /* allocations and registrations */
+  uint64_t pinned_bytes;
+  uint64_t managed;
+  uint64_t managed_bytes;
+  uint64_t arrays;
+  uint64_t handles;  /* cuMemCreate without cuMemRelease */
+  uint64_t mappings; /* cuMemMap without cuMemUnmap */
+  uint64_t reservations;
+  uint64_t reserved_bytes;
+  uint64_t imports;  /* cuIpcOpenMemHandle without cuIpcCloseMemHandle */
+  uint64_t contexts; /* created ones, and active primary ones */
+  uint64_t streams;  /* made by cuStreamCreate */
+  uint64_t events;
+  uint64_t graphs; /* graphs and executables */
+  uint64_t user_objects;
+  uint64_t pending; /* queued operations that have not run */
 } cudapool_sim_resources_t;
 
 typedef void cudapool_sim_resources_fn(cudapool_sim_resources_t *out);
