@@ -73,6 +73,23 @@ CASE(warm_hit_only_identifies_its_stream, "sim backings native") {
   CHECK_EQ(other_calls(), others);
 }
 
+static uint64_t calls_for_a_pair(cu::Stream stream) {
+  run_pairs(stream);
+  const uint64_t before = sim::calls(nullptr);
+  give_on(stream, take_on(stream, 100));
+  return sim::calls(nullptr) - before;
+}
+
+// The counts in docs/performance.md.
+CASE(warm_pair_makes_two_to_four_queries, "sim native") {
+  const cu::Stream stream = warm_stream(), per_thread = reinterpret_cast<cu::Stream>(2);
+  CHECK_EQ(calls_for_a_pair(stream), 3);
+  CHECK_EQ(calls_for_a_pair(per_thread), 4);
+  CHECK_EQ(calls_for_a_pair(nullptr), 2);
+  OK(pool_set_option("BACKING", "segments"));
+  CHECK_EQ(calls_for_a_pair(stream), 4);
+}
+
 // After a reservation, small blocks come from the heap for large ones, which the tuned path leaves alone.
 CASE(free_waits_once, "sim") {
   cu::open();

@@ -133,6 +133,7 @@ CASE(only_exclusive_blocks_detach, "sim gpu") {
   OK(cu::MemFree(block));
 
   for (void *carved : {take(KiB), take_on(nullptr, 4 * MiB)}) {
+    forget_last_error();
     CHECK_NE(pool_detach(carved), POOL_SUCCESS);
     CHECK_CONTAINS(pool_last_error(), "EXCLUSIVE");
     give(carved);

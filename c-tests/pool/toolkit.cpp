@@ -105,6 +105,7 @@ CASE(group_limit_holds_across_threads, "sim gpu") {
   void *first = member(group, request(POOL_KIND_DEVICE, KiB));
   const auto exhaust = [&] {
     void *block;
+    forget_last_error();
     while (pool_group_allocate_tensor(group, &block, &desc, nullptr, nullptr) == POOL_SUCCESS) continue;
     CHECK_CONTAINS(pool_last_error(), "float32[16, 16]: out of memory: 1.00 KiB would pass the group's limit");
   };

@@ -3,6 +3,8 @@
 
 #include <cudapool.h>
 
+#include <cstring>
+
 #include "check.hpp"
 #include "driver.hpp"
 
@@ -62,16 +64,27 @@ inline void check_pool_empties() {
   }
 }
 
+// No call clears a thread's message, so this replaces it with one that no test provokes. It does not start the pool.
+inline void forget_last_error() {
+  pool_stats_t unused;
+  CHECK_EQ(pool_kind_stats(987654321, 0, &unused), POOL_ERROR_INVALID_VALUE);
+  CHECK_CONTAINS(pool_last_error(), "987654321");
+}
+
+// Whether a call has left a message since forget_last_error.
+inline bool has_new_error() { return *pool_last_error() && !strstr(pool_last_error(), "987654321"); }
+
 constexpr pool_kind linear_kinds[] = {POOL_KIND_DEVICE, POOL_KIND_MANAGED, POOL_KIND_PINNED, POOL_KIND_WRITE_COMBINED,
                                       POOL_KIND_SYSTEM};
 constexpr uint32_t format_uint8 = 0x01, format_float = 0x20;
 
 }  // namespace test
 
-// The call fails with this status, and leaves a message.
-#define REFUSED(call, status)          \
-  do {                                 \
-    CHECK_EQ(call, status);            \
-    CHECK(*pool_last_error() != '\0'); \
+// The call fails with this status, and leaves a message of its own.
+#define REFUSED(call, status)     \
+  do {                            \
+    test::forget_last_error();    \
+    CHECK_EQ(call, status);       \
+    CHECK(test::has_new_error()); \
   } while (0)
 #define INVALID(call) REFUSED(call, POOL_ERROR_INVALID_VALUE)
