@@ -1,7 +1,7 @@
 #include "../harness/cases.hpp"
 
-// Not an allocator: only the three driver queries that cudapool makes for a pair. It shows what the driver, the harness
-// and the machine's noise leave of each figure.
+// Not an allocator: only the three driver queries that cudapool makes for a pair of pages on a created stream. It shows
+// what the driver, the harness and the machine's noise leave of each figure.
 struct Queries {
   void *allocate(std::size_t, bench::Stream stream) {
     ask_whether_capturing(stream);

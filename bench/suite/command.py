@@ -12,7 +12,7 @@ from .allocators import ALLOCATORS, CASES, OURS, measure_allocator
 from .programs import BENCH, BUILD, compile_all, find_binaries
 from .results import Results
 from .scripts import PATTERNS, read_trace, trace_name
-from .tables import document
+from .tables import document, target_table
 from .tools import measure_tools
 from .workloads import WORKLOADS, measure_workload, program_for
 
@@ -29,7 +29,8 @@ examples:
   bench/run --only cudapool,rmm-pool,mixed,gpt2-train
   bench/run --simulate my-job.csv.gz
 
-The exit status is 1 if something failed to build or run. A missed target does not change it."""
+The exit status is 1 if something failed to build or run, or if a workload's checksums differ.
+A missed target does not change it."""
 
 
 class Selection:
@@ -128,5 +129,5 @@ def main() -> int:
     try:
         measure(selection, binaries, results, arguments.json, arguments.repeats)
     finally:
-        print(document(results))
+        print(document(results), target_table(results).strip(), sep="\n\n")
     return 1 if results.failed else 0

@@ -98,7 +98,6 @@ def document(results: Results) -> str:
         *allocator_tables(results),
         workload_table(results),
         tool_table(results),
-        target_table(results).strip(),
         "\n".join(notes),
     ]
     return "\n\n".join(part for part in parts if part)

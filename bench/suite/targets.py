@@ -108,9 +108,6 @@ def workload_targets(results: Results) -> Iterator[Target]:
     for workload in ("torch", "cupy"):
         yield time_over(workload, "fence", "own-cache", "<=", 1.10)
         yield time_over(workload, "own-cache+preload", "own-cache", "<=", 1.03)
-    for workload, settings in results.checksums.items():
-        distinct = sorted({checksum for runs in settings.values() for checksum in runs})
-        yield Target(f"{workload}: distinct checksums", len(distinct), "<=", 1, " ".join(distinct))
 
 
 def tool_targets(results: Results) -> Iterator[Target]:

@@ -78,6 +78,13 @@ class Run:
         seconds.setdefault(self.setting, []).append(float(report[2]))
 
 
+def compare_checksums(workload: str, results: Results) -> None:
+    settings = results.checksums.get(workload, {})
+    if len({checksum for runs in settings.values() for checksum in runs}) > 1:
+        found = "; ".join(f"{setting} gave {', '.join(sorted(set(runs)))}" for setting, runs in settings.items())
+        results.failed[f"{workload} checksums"] = f"they differ: {found}"
+
+
 def measure_workload(workload: str, binaries: Path, built: set[str], results: Results) -> None:
     """Settings take turns, so that a drift of the machine falls on all alike."""
     is_framework = program_for(workload, "plain") is None
@@ -101,3 +108,4 @@ def measure_workload(workload: str, binaries: Path, built: set[str], results: Re
                 for setting in settings:
                     if program_for(workload, setting) in built:
                         Run(workload, setting, binaries, cleanup).finish(results)
+    compare_checksums(workload, results)
