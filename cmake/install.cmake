@@ -7,6 +7,12 @@ set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/cudapool")
 set(pkgconfig_dir "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 file(MAKE_DIRECTORY "${generated}")
 
+# For its install_prep targets, CMake 4.5 needs to be told which target makes the binaries.
+set(after_build "")
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 4.5)
+  set(after_build BUILD_DEPENDS cudapool_binaries)
+endif()
+
 if(CUDAPOOL_WHEEL)
   # A wheel turns links into copies, and a second copy of the library could be loaded as a second pool.
   set(library_name libcudapool.so.0)
@@ -17,15 +23,15 @@ else()
   file(CREATE_LINK ${library_name} "${generated}/libcudapool.so.0" SYMBOLIC)
   install(FILES "${generated}/libcudapool.so.0" "${CUDAPOOL_LIBRARY_DIR}/libcudapool.so" TYPE LIB)
 endif()
-install(FILES "${CUDAPOOL_LIBRARY_DIR}/libcudapool.so.0" TYPE LIB RENAME ${library_name})
-install(FILES "${CUDAPOOL_PRELOAD_LIBRARY}" TYPE LIB)
-install(PROGRAMS "${CUDAPOOL_CLI}" TYPE BIN)
+install(FILES "${CUDAPOOL_LIBRARY_DIR}/libcudapool.so.0" TYPE LIB RENAME ${library_name} ${after_build})
+install(FILES "${CUDAPOOL_PRELOAD_LIBRARY}" TYPE LIB ${after_build})
+install(PROGRAMS "${CUDAPOOL_CLI}" TYPE BIN ${after_build})
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/cudapool")
 install(FILES crates/cli/page/uplot/LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/cudapool" RENAME LICENSE-uPlot)
 
 # No loader searches this folder, so the simulated driver is never mistaken for the real one.
-install(FILES "${CUDAPOOL_SIM_DIR}/libcuda.so.1" DESTINATION "${CMAKE_INSTALL_LIBDIR}/cudapool/sim")
+install(FILES "${CUDAPOOL_SIM_DIR}/libcuda.so.1" DESTINATION "${CMAKE_INSTALL_LIBDIR}/cudapool/sim" ${after_build})
 
 configure_package_config_file(cmake/cudapool-config.cmake.in "${generated}/cudapool-config.cmake"
   INSTALL_DESTINATION "${config_dir}"

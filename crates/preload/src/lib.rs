@@ -1,7 +1,7 @@
 //! `libcudapool_preload.so`: routes an unmodified program's CUDA allocations to `libcudapool.so`.
 //!
 //! nvcc links the CUDA runtime statically, so the place to interpose is the driver. A program reaches the driver
-//! by linking it, by `dlsym` or by `cuGetProcAddress`; all three lead to the table in [`exports`].
+//! by linking it, by `dlsym` or by `cuGetProcAddress`; all three lead to the table in `exports`.
 //!
 //! Two rules hold throughout. A call that the pool cannot serve exactly as the driver would, a bad one included,
 //! goes to the driver, so the program sees the driver's own answer. And no lock is held across a call into the

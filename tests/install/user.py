@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-CONSUMER = ROOT / "install-tests" / "consumer"
+ROOT = Path(__file__).resolve().parents[2]
+CONSUMER = ROOT / "tests" / "install" / "consumer"
 BINARIES = Path(os.environ.get("CUDAPOOL_BINARIES", ROOT / "target" / "release"))
 # Of the consumers' 100 allocations, all but the first come from the cache.
 POOLED = "pooled 99\n"
@@ -23,11 +24,12 @@ QUICK_CARGO = {
 
 
 def run(*command: str | Path, cwd: Path | None = None, fails: bool = False, **variables: str | Path) -> str:
-    """Returns what the command printed: on stderr if it is meant to fail."""
+    """Returns what the command printed: on stderr if it is meant to fail. A warning from CMake fails the test."""
     inherited = {name: value for name, value in os.environ.items() if name not in ("LD_LIBRARY_PATH", "PYTHONPATH")}
     env = inherited | QUICK_CARGO | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(command, cwd=cwd or "/", env=env, capture_output=True, text=True, timeout=1200)
     assert (done.returncode != 0) == fails, f"{command} exited with {done.returncode}\n{done.stdout}{done.stderr}"
+    assert not re.search(r"^ *CMake .*Warning", done.stderr, re.MULTILINE), f"{command} warned\n{done.stderr}"
     return done.stderr if fails else done.stdout
 
 

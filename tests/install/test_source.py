@@ -1,9 +1,10 @@
 """CMake projects that build cudapool from its source."""
 
+import shutil
 from pathlib import Path
 
 import pytest
-from user import ROOT, check_cmake_project, configure, run
+from user import BINARIES, ROOT, check_cmake_project, configure, run
 
 
 def test_fetch_content(repository: Path, driver: Path, tmp_path: Path) -> None:
@@ -21,6 +22,15 @@ def test_add_subdirectory_offline(repository: Path, driver: Path, tmp_path: Path
     assert "Linking" not in run("cmake", "--build", build, CARGO_HOME=no_crates)
     run("cmake", "--install", build, "--prefix", tmp_path / "prefix")
     assert not (tmp_path / "prefix").exists()
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
+def test_install_with_makefiles(tmp_path: Path) -> None:
+    """CMake's default generator. The other tests use Ninja, for which it checks less."""
+    build, options = tmp_path / "build", (f"-DCUDAPOOL_PREBUILT={BINARIES}", "-DCUDAPOOL_BUILD_TESTS=OFF")
+    run("cmake", "-S", ROOT, "-B", build, "-G", "Unix Makefiles", f"-DCMAKE_INSTALL_PREFIX={tmp_path}", *options)
+    run("make", "install", cwd=build)
+    assert "Usage" in run(tmp_path / "bin" / "cudapool", "--help")
 
 
 @pytest.mark.parametrize(

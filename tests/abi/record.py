@@ -1,6 +1,6 @@
 """The library's binary interface as lines of text, one fact to a line.
 
-`python abi/record.py` adds new facts to the record of the present SONAME. It refuses to drop any.
+`python tests/abi/record.py` adds new facts to the record of the present SONAME. It refuses to drop any.
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pycparser import CParser, c_ast
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 HEADER = ROOT / "include" / "cudapool.h"
 LIBRARY = Path(os.environ.get("CUDAPOOL_BINARIES", ROOT / "target" / "release")) / "libcudapool.so"
 
@@ -67,7 +67,7 @@ def present_facts() -> set[str]:
 
 def record_path() -> Path:
     [soname] = re.findall(r"soname: \[(.+)\]", _output("readelf", "--dynamic", LIBRARY))
-    return ROOT / "abi" / f"{soname}.txt"
+    return Path(__file__).with_name(f"{soname}.txt")
 
 
 def recorded_facts() -> set[str]:

@@ -24,7 +24,7 @@ def test_every_recorded_fact_holds() -> None:
 
 
 def test_every_fact_is_recorded() -> None:
-    assert sorted(present_facts() - recorded_facts()) == [], "run abi/record.py to record the additions"
+    assert sorted(present_facts() - recorded_facts()) == [], "run tests/abi/record.py to record the additions"
 
 
 def test_the_library_exports_just_what_the_header_declares() -> None:
