@@ -1,6 +1,5 @@
 //! Call stacks. Taking one reads return addresses; each address is turned into words once, and only when asked for.
 
-use std::backtrace::Backtrace;
 use std::collections::HashMap;
 use std::ffi::c_void;
 
@@ -20,8 +19,6 @@ const OVERFLOW: &str = "(too many stacks)";
 /// Two calls from the same place get the same `Stack`, which lives as long as the process.
 pub struct Stack {
     addresses: &'static [usize],
-    /// The standard library names only the addresses that it has captured itself.
-    capture: Option<Backtrace>,
     text: OnceBox<String>,
 }
 
@@ -31,11 +28,11 @@ impl Stack {
     /// The caller's stack. No lock is held while the loader is asked, since a library's constructor may allocate.
     #[inline(never)]
     pub fn capture() -> &'static Stack {
-        static TOO_MANY: Stack = Stack { addresses: &[], capture: None, text: OnceBox::new() };
+        static TOO_MANY: Stack = Stack { addresses: &[], text: OnceBox::new() };
         let mut found = [0usize; DEEPEST];
         // SAFETY: it writes at most `DEEPEST` addresses.
         let depth = unsafe { libc::backtrace(found.as_mut_ptr().cast::<*mut c_void>(), DEEPEST as _) };
-        // The first address is in this function, where the second capture would not share it.
+        // The first address is in this function.
         let addresses = found.get(1..depth as usize).unwrap_or_default();
         let stacks = STACKS.get();
         let known = |all: &HashMap<&[usize], &'static Stack>| {
@@ -44,11 +41,10 @@ impl Stack {
         if let Some(stack) = known(&stacks.read()) {
             return stack;
         }
-        let capture = if symbols::knows(addresses) { None } else { Some(Backtrace::force_capture()) };
         let mut all = stacks.write();
         known(&all).unwrap_or_else(|| {
             let addresses = &*addresses.to_vec().leak();
-            all.entry(addresses).or_insert(Box::leak(Box::new(Stack { addresses, capture, text: OnceBox::new() })))
+            all.entry(addresses).or_insert(Box::leak(Box::new(Stack { addresses, text: OnceBox::new() })))
         })
     }
 
@@ -57,7 +53,7 @@ impl Stack {
         self.text.get_or_init(|| {
             Box::new(match self.addresses {
                 [] => OVERFLOW.into(),
-                addresses => describe(&symbols::frames(addresses, self.capture.as_ref())),
+                addresses => describe(&symbols::frames(addresses)),
             })
         })
     }

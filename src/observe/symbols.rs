@@ -1,16 +1,16 @@
 //! From return addresses to functions and lines.
 //!
-//! The standard library reads symbol tables and DWARF, but shows the result only as text, which is parsed here.
-//! Where that has no name, a frame is its file and the offset in it.
+//! The `backtrace` crate reads symbol tables and DWARF. Where they have no name, a frame is its file and the offset in it.
 
-use std::backtrace::Backtrace;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::RwLock;
 
-use crate::base::PerProcess;
+use crate::base::{PerProcess, fork_count};
 
 const LONGEST_NAME: usize = 200;
 const OWN_LIBRARIES: [&str; 2] = ["libcudapool.so", "libcudapool_preload.so"];
@@ -46,69 +46,71 @@ impl fmt::Display for Frame {
 /// An address has several frames where calls were inlined: innermost first.
 static FRAMES: PerProcess<RwLock<HashMap<usize, &'static [Frame]>>> = PerProcess::new();
 
-pub fn knows(addresses: &[usize]) -> bool {
-    let known = FRAMES.get().read();
-    addresses.iter().all(|address| known.contains_key(address))
-}
-
-/// `capture` holds those of the addresses that were not known when it was made.
-pub fn frames(addresses: &[usize], capture: Option<&Backtrace>) -> Vec<&'static Frame> {
-    let printed = capture.filter(|_| !knows(addresses)).map(|capture| format!("{capture:#}")).unwrap_or_default();
-    let symbols = parse(&printed);
+pub fn frames(addresses: &[usize]) -> Vec<&'static Frame> {
     let frames_at = |&address: &usize| {
         let known = FRAMES.get().read().get(&address).copied();
         known.unwrap_or_else(|| {
-            // Recursion repeats an address, so only its first run of symbols counts.
-            let run = symbols.iter().skip_while(|it| it.address != address).take_while(|it| it.address == address);
-            let frames = describe(address, run.collect());
+            let frames = describe(address);
             FRAMES.get().write().entry(address).or_insert_with(|| frames.leak())
         })
     };
     addresses.iter().flat_map(frames_at).collect()
 }
 
-#[derive(Debug, PartialEq)]
-struct Symbol<'a> {
-    address: usize,
-    name: &'a str,
-    place: Option<&'a str>,
-}
-
-/// Reads lines of `  3: 0x55d0c0 - name`, each of which may be followed by `  at path:line:column`.
-fn parse(printed: &str) -> Vec<Symbol<'_>> {
-    let mut symbols: Vec<Symbol> = Vec::new();
-    for line in printed.lines().map(str::trim) {
-        let named = || {
-            let (address, name) = line.split_once("0x")?.1.split_once(" - ")?;
-            Some(Symbol { address: usize::from_str_radix(address, 16).ok()?, name, place: None })
-        };
-        match (line.strip_prefix("at "), symbols.last_mut()) {
-            (Some(path), Some(symbol)) => {
-                let place = file_name(path);
-                symbol.place = Some(place.match_indices(':').nth(1).map_or(place, |(column, _)| &place[..column]));
-            }
-            _ => symbols.extend(named()),
-        }
-    }
-    symbols
-}
-
-fn describe(address: usize, mut symbols: Vec<&Symbol>) -> Vec<Frame> {
+fn describe(address: usize) -> Vec<Frame> {
     let (file, offset) = locate(address);
     let is_own = OWN_LIBRARIES.iter().any(|own| file.starts_with(own));
-    if let Some(repeat) = symbols.iter().skip(1).position(|symbol| *symbol == symbols[0]) {
-        symbols.truncate(repeat + 1);
-    }
-    symbols.retain(|symbol| symbol.name != "<unknown>");
+    let symbols = resolve(address);
     if symbols.is_empty() {
         return vec![Frame { function: format!("{file}+{offset:#x}"), place: None, is_own, is_plumbing: false }];
     }
-    let frame = |symbol: &Symbol| {
-        let function = shorten(&demangle(symbol.name).unwrap_or_else(|| symbol.name.into()));
+    let frame = |Symbol { name, place }| {
+        let function = shorten(&demangle(&name).unwrap_or(name));
         let is_plumbing = PLUMBING.iter().any(|start| function.trim_start_matches('<').starts_with(start));
-        Frame { function, place: symbol.place.map(Into::into), is_own, is_plumbing }
+        Frame { function, place, is_own, is_plumbing }
     };
     symbols.into_iter().map(frame).collect()
+}
+
+struct Symbol {
+    /// Rust's names are demangled; those of C++ are not yet.
+    name: String,
+    place: Option<String>,
+}
+
+/// The crate holds its lock during the callback, which must therefore not ask the loader: see [`demangle`].
+fn resolve(return_address: usize) -> Vec<Symbol> {
+    let mut symbols = Vec::new();
+    let Some(_resolving) = Resolving::begin() else { return symbols };
+    backtrace::resolve(return_address as *mut c_void, |symbol| {
+        let file = symbol.filename().and_then(|path| path.file_name());
+        let place = file.zip(symbol.lineno()).map(|(file, line)| format!("{}:{line}", file.display()));
+        symbols.extend(symbol.name().map(|name| Symbol { name: format!("{name:#}"), place }));
+    });
+    symbols
+}
+
+/// A thread's turn in the crate. A child forked during one inherits the crate's lock, and does without names.
+struct Resolving;
+
+/// The number of turns in the low half, and in the high half the `fork_count` of the process that takes them.
+static TURNS: AtomicU64 = AtomicU64::new(0);
+
+impl Resolving {
+    fn begin() -> Option<Self> {
+        let process = u64::from(fork_count()) << 32;
+        let join = |word: u64| {
+            let turns = u64::from(word as u32);
+            (turns == 0 || word - turns == process).then_some(process + turns + 1)
+        };
+        TURNS.fetch_update(SeqCst, SeqCst, join).ok().map(|_| Self)
+    }
+}
+
+impl Drop for Resolving {
+    fn drop(&mut self) {
+        TURNS.fetch_sub(1, SeqCst);
+    }
 }
 
 fn file_name(path: &str) -> &str {
@@ -128,6 +130,7 @@ fn locate(address: usize) -> (String, usize) {
 }
 
 /// A C++ name, as the C++ runtime spells it. `None` for any other name, or without that runtime.
+/// It takes the loader's lock, which a constructor that allocates holds already, so the caller must hold no other.
 fn demangle(name: &str) -> Option<String> {
     type Demangle = unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, *mut c_int) -> *mut c_char;
     let name = CString::new(name).ok().filter(|_| name.starts_with("_Z"))?;
@@ -142,10 +145,8 @@ fn demangle(name: &str) -> Option<String> {
     }
 }
 
-/// Drops C++'s parameters and Rust's hashes, which make a name long and say little.
+/// Drops C++'s parameters, which make a name long and say little.
 fn shorten(name: &str) -> String {
-    let is_hash = |text: &str| text.len() >= 12 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let name = name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(name, |(path, _)| path);
     let name = name.split(" [clone ").next().unwrap_or(name).trim_end_matches(" const");
     let mut depth = 0;
     let parameters = (name.ends_with(')') && !name.ends_with("operator()")).then(|| {
@@ -155,35 +156,62 @@ fn shorten(name: &str) -> String {
         })
     });
     let name = &name[..parameters.flatten().unwrap_or(name.len())];
-    let without_hash = |part: &str| match part.split_once(']') {
-        Some((hash, rest)) if is_hash(hash) => rest.to_owned(),
-        _ => format!("[{part}"),
-    };
-    let whole: String =
-        name.split('[').take(1).map(Into::into).chain(name.split('[').skip(1).map(without_hash)).collect();
-    let cut = whole.char_indices().nth(LONGEST_NAME).map(|(end, _)| format!("{}...", &whole[..end]));
-    cut.unwrap_or(whole).replace(" < ", "<")
+    let cut = name.char_indices().nth(LONGEST_NAME).map(|(end, _)| format!("{}...", &name[..end]));
+    cut.as_deref().unwrap_or(name).replace(" < ", "<")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_standard_librarys_text_is_understood() {
-        let (printed, line) = (format!("{:#}", Backtrace::force_capture()), line!());
-        let symbols = parse(&printed);
-        let own = symbols.iter().find(|it| shorten(it.name).ends_with("text_is_understood")).expect(&printed);
-        assert!(own.address != 0 && shorten(own.name).starts_with("cudapool::observe::"));
-        assert_eq!(own.place, cfg!(debug_assertions).then_some(&*format!("symbols.rs:{line}")));
+    /// The address that this call returns to.
+    #[inline(never)]
+    fn return_address() -> usize {
+        let mut found = [std::ptr::null_mut(); 2];
+        // SAFETY: it writes at most two addresses.
+        unsafe { libc::backtrace(found.as_mut_ptr(), 2) };
+        found[1].addr()
     }
 
     #[test]
-    fn names_lose_parameters_and_hashes() {
+    fn an_address_has_a_function_and_a_line() {
+        let (address, line) = (return_address(), line!());
+        let frame = frames(&[address])[0];
+        assert_eq!(frame.function, "cudapool::observe::symbols::tests::an_address_has_a_function_and_a_line");
+        assert_eq!(frame.place, cfg!(debug_assertions).then(|| format!("symbols.rs:{line}")));
+    }
+
+    #[test]
+    fn a_child_forked_while_another_thread_resolves_does_without_names() {
+        let address = return_address();
+        FRAMES.get();
+        let meeting = std::sync::Barrier::new(2);
+        let hold_the_lock = || {
+            let (_resolving, first) = (Resolving::begin(), std::sync::Once::new());
+            backtrace::resolve(address as *mut c_void, |_| first.call_once(|| _ = (meeting.wait(), meeting.wait())));
+        };
+        let mut status = -1;
+        std::thread::scope(|scope| {
+            scope.spawn(hold_the_lock);
+            meeting.wait();
+            // SAFETY: the child leaves by `_exit`, or by the alarm if it hangs.
+            unsafe {
+                let child = libc::fork();
+                if child == 0 {
+                    libc::alarm(20);
+                    libc::_exit(i32::from(!frames(&[address])[0].function.contains("+0x")));
+                }
+                meeting.wait();
+                libc::waitpid(child, &mut status, 0);
+            }
+        });
+        assert_eq!(status, 0);
+    }
+
+    #[test]
+    fn names_lose_their_parameters() {
         assert_eq!(shorten("net::step<float, 2>(void (*)(int)) const [clone .cold]"), "net::step<float, 2>");
         assert_eq!(shorten("Pool::operator[](int)"), "Pool::operator[]");
         assert_eq!(shorten("operator()"), "operator()");
-        assert_eq!(shorten("app::run::h0123456789abcdef"), "app::run");
-        assert_eq!(shorten("std[e28293b1aa0f68bd]::rt::start"), "std::rt::start");
     }
 }
