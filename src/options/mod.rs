@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod parse;
+mod size;
 mod table;
 
 use std::sync::atomic::AtomicU64;

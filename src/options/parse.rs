@@ -1,6 +1,6 @@
 //! Reads option values as people type them.
 
-use crate::base::Bytes;
+use super::size::parse_size;
 
 /// The form of an option's value, and how it is packed into one word.
 #[derive(Clone, Copy)]
@@ -79,25 +79,11 @@ fn share(text: &str) -> Option<u64> {
     percentage(text, MOST_PERCENT).or_else(multiple).map(millionths)
 }
 
-/// Every unit is a power of 1024, as in `nvidia-smi` and on a card's box.
 fn size(text: &str) -> Option<u64> {
     if text.ends_with('%') {
         return Some(SHARE | millionths(percentage(text, 100.0)?));
     }
-    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let shift = match &text[digits.len()..] {
-        "" | "b" => 0,
-        "k" | "kb" | "ki" | "kib" => 10,
-        "m" | "mb" | "mi" | "mib" => 20,
-        "g" | "gb" | "gi" | "gib" => 30,
-        "t" | "tb" | "ti" | "tib" => 40,
-        _ => return None,
-    };
-    let count: f64 = digits.trim_end().parse().ok()?;
-    let bytes = count * (1u64 << shift) as f64;
-    // "0.8" could be meant as a share, so a fraction needs a unit.
-    let whole = shift > 0 || count.fract() == 0.0;
-    (whole && (0.0..SHARE as f64).contains(&bytes)).then_some(bytes as Bytes)
+    parse_size(text).filter(|&bytes| bytes < SHARE)
 }
 
 #[cfg(test)]

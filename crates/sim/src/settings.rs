@@ -1,5 +1,9 @@
 //! The `CUDAPOOL_SIM_*` environment, read at the first call.
 
+// Shared as a file: depending on the library would make the simulator export its functions.
+#[path = "../../../src/options/size.rs"]
+mod size;
+
 use std::sync::LazyLock;
 
 use crate::faults::Fault;
@@ -62,7 +66,7 @@ impl Reader {
     }
 
     fn size(&mut self, name: &str) -> Option<u64> {
-        self.read(name, "a size such as 24GiB", size)
+        self.read(name, "a size such as 24GiB", size::parse_size)
     }
 
     fn switch(&mut self, name: &str) -> Option<bool> {
@@ -77,18 +81,4 @@ fn on_violation(text: &str) -> Option<OnViolation> {
         "print" => Some(OnViolation::Print),
         _ => None,
     }
-}
-
-fn size(text: &str) -> Option<u64> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let shift = match text[number.len()..].to_ascii_lowercase().as_str() {
-        "" | "b" => 0,
-        "k" | "kb" | "kib" => 10,
-        "m" | "mb" | "mib" => 20,
-        "g" | "gb" | "gib" => 30,
-        "t" | "tb" | "tib" => 40,
-        _ => return None,
-    };
-    let bytes = number.trim().parse::<f64>().ok()? * (1u64 << shift) as f64;
-    (0.0..u64::MAX as f64).contains(&bytes).then_some(bytes as u64)
 }
