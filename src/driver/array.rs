@@ -2,8 +2,22 @@
 
 use std::ffi::c_uint;
 
+use cudarc::driver::sys::{self, CUarray_format};
+
 use super::{Driver, call, fetch};
 use crate::base::{Address, Bytes, MAX_SIZE, Result, invalid};
+
+/// The formats that the pool serves.
+const CHANNEL_SIZES: [(CUarray_format, Bytes); 8] = [
+    (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT8, 1),
+    (CUarray_format::CU_AD_FORMAT_SIGNED_INT8, 1),
+    (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT16, 2),
+    (CUarray_format::CU_AD_FORMAT_SIGNED_INT16, 2),
+    (CUarray_format::CU_AD_FORMAT_HALF, 2),
+    (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT32, 4),
+    (CUarray_format::CU_AD_FORMAT_SIGNED_INT32, 4),
+    (CUarray_format::CU_AD_FORMAT_FLOAT, 4),
+];
 
 /// The extent, format and flags of a 2D CUDA array. Only an equal shape reuses a cached array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,17 +36,28 @@ pub struct ArrayShape {
 
 /// `CUDA_ARRAY3D_DESCRIPTOR`, with the format as a number, since callers may pass any.
 #[repr(C)]
-pub struct RawArrayShape([usize; 3], [c_uint; 3]);
+pub struct RawArrayShape {
+    width: usize,
+    height: usize,
+    depth: usize,
+    format: c_uint,
+    channels: c_uint,
+    flags: c_uint,
+}
+
+#[cfg(test)]
+super::table::abi::same_layout! {
+    RawArrayShape = sys::CUDA_ARRAY3D_DESCRIPTOR {
+        width = Width, height = Height, depth = Depth, format = Format, channels = NumChannels, flags = Flags
+    }
+}
 
 impl ArrayShape {
     /// The size of the elements, without the driver's padding. It fails for a shape that the pool does not serve.
     pub fn size(&self) -> Result<Bytes> {
-        const SURFACE_OR_GATHER: u32 = 0x02 | 0x08;
-        let channel_size: Bytes = match self.format {
-            0x01 | 0x08 => 1,
-            0x02 | 0x09 | 0x10 => 2,
-            0x03 | 0x0a | 0x20 => 4,
-            other => return Err(invalid(format!("array format {other:#x} is not an integer, half or float format"))),
+        const SURFACE_OR_GATHER: u32 = sys::CUDA_ARRAY3D_SURFACE_LDST | sys::CUDA_ARRAY3D_TEXTURE_GATHER;
+        let Some(&(_, channel_size)) = CHANNEL_SIZES.iter().find(|(format, _)| *format as u32 == self.format) else {
+            return Err(invalid(format!("array format {:#x} is not an integer, half or float format", self.format)));
         };
         if ![1, 2, 4].contains(&self.channels) {
             return Err(invalid(format!("an array has 1, 2 or 4 channels, not {}", self.channels)));
@@ -49,7 +74,8 @@ impl ArrayShape {
 
 impl Driver {
     pub fn create_array(&self, shape: ArrayShape) -> Result<Address> {
-        let raw = RawArrayShape([shape.width, shape.height, 0], [shape.format, shape.channels, shape.flags]);
+        let ArrayShape { width, height, format, channels, flags } = shape;
+        let raw = RawArrayShape { width, height, depth: 0, format, channels, flags };
         // SAFETY: the descriptor outlives the call.
         unsafe { fetch!(self, cuArray3DCreate_v2(&raw)).map(|array| array as Address) }
     }

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cudarc::driver::sys::CUgraph;
+use cudarc::driver::sys::{self, CUgraph};
 
 use super::{Driver, StreamHandle, call, fetch};
 use crate::base::{Code, Error, Result};
@@ -36,7 +36,7 @@ impl Driver {
     }
 
     pub fn capture_of(&self, stream: StreamHandle) -> Result<Capture> {
-        const ACTIVE: c_uint = 1;
+        const ACTIVE: c_uint = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE as _;
         const CAPTURE_INVALIDATED: Code = Code(901);
         let (mut status, mut id, mut graph) = (0, 0, null_mut());
         // SAFETY: a `StreamHandle` is live, and the last two results are optional.
@@ -53,7 +53,7 @@ impl Driver {
     }
 
     pub fn relax(&'static self) -> Result<Relaxed> {
-        const RELAXED: c_uint = 2;
+        const RELAXED: c_uint = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as _;
         let mut mode = RELAXED;
         // SAFETY: it only exchanges the mode.
         unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode)).map(|()| Relaxed(self, mode)) }
@@ -61,8 +61,8 @@ impl Driver {
 
     /// A flag that is set once the captured graph, its copies and its launches are all gone.
     pub fn watch_graph(&self, capture: Capture) -> Result<Arc<AtomicBool>> {
-        const NO_DESTRUCTOR_SYNC: c_uint = 1;
-        const MOVE: c_uint = 1;
+        const NO_DESTRUCTOR_SYNC: c_uint = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as _;
+        const MOVE: c_uint = sys::CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as _;
         // It runs on a thread of the driver's, and may not call CUDA.
         extern "C" fn destroyed(flag: *mut c_void) {
             // SAFETY: this is the reference given to the user object, whose destructor runs once.

@@ -2,6 +2,8 @@
 
 use std::ffi::{c_int, c_uint};
 
+use cudarc::driver::sys;
+
 use super::{Driver, call, fetch};
 use crate::base::{Address, Bytes, Device, MIB, Result};
 
@@ -14,12 +16,15 @@ pub struct PageHandle(u64);
 
 /// `CUmemLocation`. cudarc's changes its fields with the CUDA version that a dependent crate selects.
 #[repr(C)]
-struct Location(c_uint, c_int);
+struct Location {
+    kind: c_uint,
+    id: c_int,
+}
 
 impl Location {
     fn of(device: Device) -> Self {
-        const DEVICE: c_uint = 1;
-        Self(DEVICE, device.0)
+        const DEVICE: c_uint = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as _;
+        Self { kind: DEVICE, id: device.0 }
     }
 }
 
@@ -34,19 +39,32 @@ pub struct PageProperties {
 
 impl PageProperties {
     fn on(device: Device) -> Self {
-        const PINNED: c_uint = 1;
+        const PINNED: c_uint = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED as _;
         Self { allocation_type: PINNED, handle_types: 0, location: Location::of(device), unused: [0; 2] }
     }
 }
 
 /// `CUmemAccessDesc`.
 #[repr(C)]
-pub struct Access(Location, c_uint);
+pub struct Access {
+    location: Location,
+    flags: c_uint,
+}
+
+#[cfg(test)]
+super::table::abi::same_layout! {
+    Location = sys::CUmemLocation { kind = type_, id = id }
+    PageProperties = sys::CUmemAllocationProp {
+        allocation_type = type_, handle_types = requestedHandleTypes, location = location
+    }
+    Access = sys::CUmemAccessDesc { location = location, flags = flags }
+}
 
 impl Driver {
     pub fn can_map(&self, device: Device) -> Result<bool> {
-        const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_int = 102;
-        const MINIMUM: c_uint = 0;
+        const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_int =
+            sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED as _;
+        const MINIMUM: c_uint = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM as _;
         // SAFETY: both calls only write their results.
         unsafe {
             Ok(fetch!(self, cuDeviceGetAttribute(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device.0))? != 0
@@ -88,8 +106,9 @@ impl Driver {
     }
 
     pub fn grant(&self, start: Address, size: Bytes, devices: impl Iterator<Item = Device>) -> Result<()> {
-        const READ_WRITE: c_uint = 3;
-        let access: Vec<_> = devices.map(|device| Access(Location::of(device), READ_WRITE)).collect();
+        const READ_WRITE: c_uint = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as _;
+        let access: Vec<_> =
+            devices.map(|device| Access { location: Location::of(device), flags: READ_WRITE }).collect();
         // SAFETY: the list outlives the call, and its length is passed with it.
         unsafe { call!(self, cuMemSetAccess(start, size, access.as_ptr(), access.len())) }
     }

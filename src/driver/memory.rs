@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_uint};
 
-use cudarc::driver::sys::CUipcMemHandle;
+use cudarc::driver::sys::{self, CUipcMemHandle};
 
 use super::{ContextHandle, Driver, StreamHandle, call, fetch};
 use crate::base::{Address, Bytes, Code, Device, Result};
@@ -59,9 +59,9 @@ impl Driver {
 
     /// Takes back all advice on a managed allocation, and queues its return to the attachment `flags` on `stream`.
     pub fn reset_managed(&self, address: Address, size: Bytes, flags: u32, stream: StreamHandle) -> Result<()> {
-        const UNSET_READ_MOSTLY: c_uint = 2;
-        const UNSET_PREFERRED_LOCATION: c_uint = 4;
-        const UNSET_ACCESSED_BY: c_uint = 6;
+        const UNSET_READ_MOSTLY: c_uint = sys::CUmem_advise::CU_MEM_ADVISE_UNSET_READ_MOSTLY as _;
+        const UNSET_PREFERRED_LOCATION: c_uint = sys::CUmem_advise::CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION as _;
+        const UNSET_ACCESSED_BY: c_uint = sys::CUmem_advise::CU_MEM_ADVISE_UNSET_ACCESSED_BY as _;
         let accessors = (HOST..self.device_count()?).map(|device| (UNSET_ACCESSED_BY, device));
         for (advice, device) in
             [(UNSET_READ_MOSTLY, HOST), (UNSET_PREFERRED_LOCATION, HOST)].into_iter().chain(accessors)
@@ -109,19 +109,19 @@ impl Driver {
     }
 
     pub fn context_of(&self, address: Address) -> Result<Option<ContextHandle>> {
-        const CONTEXT: c_uint = 1;
+        const CONTEXT: c_uint = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_CONTEXT as _;
         Ok(self.attribute(CONTEXT, address)?.filter(|&raw| raw != 0).map(|raw| ContextHandle(raw as _)))
     }
 
     /// Whether kernels of the current context can use this address.
     pub fn can_reach(&self, address: Address) -> Result<bool> {
-        const DEVICE_POINTER: c_uint = 3;
+        const DEVICE_POINTER: c_uint = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER as _;
         Ok(self.attribute(DEVICE_POINTER, address)?.is_some())
     }
 
     /// A number that no other allocation of this process ever has.
     pub fn buffer_id(&self, address: Address) -> Result<Option<u64>> {
-        const BUFFER_ID: c_uint = 7;
+        const BUFFER_ID: c_uint = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID as _;
         self.attribute(BUFFER_ID, address)
     }
 
@@ -138,7 +138,7 @@ impl Driver {
     }
 
     pub fn ipc_open(&self, handle: &IpcHandle) -> Result<Address> {
-        const LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+        const LAZY_ENABLE_PEER_ACCESS: c_uint = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as _;
         let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
         // SAFETY: the driver checks the handle.
         unsafe { fetch!(self, cuIpcOpenMemHandle_v2(handle, LAZY_ENABLE_PEER_ACCESS)) }

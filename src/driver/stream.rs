@@ -1,6 +1,6 @@
 //! Streams and events.
 
-use cudarc::driver::sys::{CUevent, CUstream};
+use cudarc::driver::sys::{self, CUevent, CUstream};
 
 use super::{ContextHandle, Driver, call, fetch};
 use crate::base::Result;
@@ -62,7 +62,7 @@ unsafe impl Sync for Event {}
 
 impl Driver {
     pub fn create_stream(&self) -> Result<StreamHandle> {
-        const NON_BLOCKING: u32 = 1;
+        const NON_BLOCKING: u32 = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as _;
         // SAFETY: it only writes its result.
         unsafe { fetch!(self, cuStreamCreate(NON_BLOCKING)).map(StreamHandle) }
     }
@@ -92,7 +92,7 @@ impl Driver {
     }
 
     pub fn create_event(&self) -> Result<Event> {
-        const DISABLE_TIMING: u32 = 2;
+        const DISABLE_TIMING: u32 = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as _;
         // SAFETY: it only writes its result.
         unsafe { fetch!(self, cuEventCreate(DISABLE_TIMING)).map(Event) }
     }

@@ -3,6 +3,9 @@
 //! Handle types are cudarc's. Its loader is not used: that one panics on a missing symbol, prefers a toolkit's stub,
 //! passes through the preload's `dlsym`, and types results as an enum that a newer driver's codes may not fit.
 
+#[cfg(test)]
+pub(super) mod abi;
+
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{CUarray, CUcontext, CUevent, CUgraph, CUipcMemHandle, CUstream, CUuserObject};
@@ -33,6 +36,13 @@ macro_rules! functions {
                     })
                 }
             }
+        }
+
+        #[test]
+        fn the_signatures_are_cudarcs() {
+            use cudarc::driver::sys;
+            $(abi::assert_declared!(sys::$name, ($($argument),*) -> c_int);)*
+            $(abi::assert_declared!(sys::$later, ($($later_argument),*) -> c_int);)*
         }
     };
 }

@@ -10,10 +10,6 @@ use crate::{capture, driver, pressure, witness};
 const MAX_PITCH: usize = i32::MAX as usize;
 /// No device has wider or taller 2D arrays, so the driver is left to refuse them.
 const MAX_ARRAY_EXTENT: usize = 1 << 17;
-/// Unsigned and signed integers of 8, 16 and 32 bits, half and float.
-const PLAIN_FORMATS: [c_uint; 8] = [0x01, 0x02, 0x03, 0x08, 0x09, 0x0a, 0x10, 0x20];
-/// Surface load/store and texture gather.
-const PLAIN_ARRAY_FLAGS: c_uint = 0x2 | 0x8;
 
 /// The pool, if the driver would let this thread allocate now. The runtime depends on the driver's error for a
 /// missing context, whereas the pool would make one current.
@@ -106,7 +102,7 @@ fn array(driver: impl Fn() -> Status, out: Option<&mut Ptr>, shape: Option<Array
 
 fn is_plain_2d(shape: &ArrayShape) -> bool {
     [shape.width, shape.height].iter().all(|extent| (1..=MAX_ARRAY_EXTENT).contains(extent))
-        && PLAIN_FORMATS.contains(&shape.format)
+        && cuda::PLAIN_FORMATS.contains(&shape.format)
         && matches!(shape.channels, 1 | 2 | 4)
-        && shape.flags & !PLAIN_ARRAY_FLAGS == 0
+        && shape.flags & !cuda::PLAIN_ARRAY_FLAGS == 0
 }

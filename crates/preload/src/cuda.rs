@@ -2,27 +2,58 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
+#[cfg(test)]
+use cudapool::cudarc::driver::sys;
+
+/// Each row is `NAME: type = value, cudarc's name for it`. The tests compile only if the two agree.
+macro_rules! numbers {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $value:literal, $($theirs:path)|+;)*) => {$(
+        $(#[$doc])*
+        pub const $name: $type = $value;
+        #[cfg(test)]
+        const _: () = {
+            use sys::*;
+            assert!($name == $($theirs as $type)|+);
+        };
+    )*};
+}
+
 /// `CUresult`. The pool's statuses use the same numbers.
 pub type Status = c_int;
 pub type Device = c_int;
 /// A `CUdeviceptr`, an opaque handle, or a pointer that is only passed on.
 pub type Ptr = *mut c_void;
 
-pub const SUCCESS: Status = 0;
-pub const INVALID_VALUE: Status = 1;
-pub const OUT_OF_MEMORY: Status = 2;
-pub const NOT_FOUND: Status = 500;
-pub const NOT_SUPPORTED: Status = 801;
+numbers! {
+    SUCCESS: Status = 0, CUresult::CUDA_SUCCESS;
+    INVALID_VALUE: Status = 1, CUresult::CUDA_ERROR_INVALID_VALUE;
+    OUT_OF_MEMORY: Status = 2, CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+    NOT_FOUND: Status = 500, CUresult::CUDA_ERROR_NOT_FOUND;
+    NOT_SUPPORTED: Status = 801, CUresult::CUDA_ERROR_NOT_SUPPORTED;
 
-pub const CAPTURE_MODE_GLOBAL: c_int = 0;
-pub const CAPTURE_MODE_RELAXED: c_int = 2;
-pub const CAPTURE_STATUS_NONE: c_int = 0;
+    CAPTURE_MODE_GLOBAL: c_int = 0, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    CAPTURE_MODE_RELAXED: c_int = 2, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    CAPTURE_STATUS_NONE: c_int = 0, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
 
-pub const HOST_ALLOC_WRITE_COMBINED: c_uint = 0x4;
-/// Portable, device-mapped and write-combined.
-pub const HOST_ALLOC_FLAGS: c_uint = 0x7;
-pub const ATTACH_GLOBAL: c_uint = 0x1;
-pub const ATTACH_HOST: c_uint = 0x2;
+    HOST_ALLOC_WRITE_COMBINED: c_uint = 0x4, CU_MEMHOSTALLOC_WRITECOMBINED;
+    HOST_ALLOC_FLAGS: c_uint = 0x7, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+    ATTACH_GLOBAL: c_uint = 0x1, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL;
+    ATTACH_HOST: c_uint = 0x2, CUmemAttach_flags::CU_MEM_ATTACH_HOST;
+
+    PLAIN_ARRAY_FLAGS: c_uint = 0xa, CUDA_ARRAY3D_SURFACE_LDST | CUDA_ARRAY3D_TEXTURE_GATHER;
+}
+
+/// Unsigned and signed integers of 8, 16 and 32 bits, half and float.
+pub const PLAIN_FORMATS: [c_uint; 8] = [0x01, 0x02, 0x03, 0x08, 0x09, 0x0a, 0x10, 0x20];
+
+#[test]
+fn the_plain_formats_are_cudarcs() {
+    use sys::CUarray_format::*;
+    let unsigned = [CU_AD_FORMAT_UNSIGNED_INT8, CU_AD_FORMAT_UNSIGNED_INT16, CU_AD_FORMAT_UNSIGNED_INT32];
+    let signed = [CU_AD_FORMAT_SIGNED_INT8, CU_AD_FORMAT_SIGNED_INT16, CU_AD_FORMAT_SIGNED_INT32];
+    let formats = [&unsigned[..], &signed, &[CU_AD_FORMAT_HALF, CU_AD_FORMAT_FLOAT]].concat();
+    assert!(formats.into_iter().map(|format| format as c_uint).eq(PLAIN_FORMATS));
+}
 
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq)]
@@ -56,4 +87,12 @@ pub struct Array3dDescriptor {
     pub format: c_uint,
     pub channels: c_uint,
     pub flags: c_uint,
+}
+
+#[cfg(test)]
+crate::abi::same_layout! {
+    ArrayDescriptor = sys::CUDA_ARRAY_DESCRIPTOR { width = Width, height = Height, format = Format, channels = NumChannels }
+    Array3dDescriptor = sys::CUDA_ARRAY3D_DESCRIPTOR {
+        width = Width, height = Height, depth = Depth, format = Format, channels = NumChannels, flags = Flags
+    }
 }

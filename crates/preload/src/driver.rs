@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::cuda::{self, Device, Ptr, SUCCESS, Stream};
+use crate::cuda::{self, Device, Ptr, SUCCESS, Status, Stream};
 use crate::loader::Library;
 
 /// One of the driver's exports, looked up on first use.
@@ -53,6 +53,37 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+/// Declares the driver's functions that the preload calls for itself. Each is tested against cudarc's signature.
+macro_rules! functions {
+    ($($name:ident($($parameter:ident: $type:ty),*);)*) => {
+        $(
+            #[inline]
+            #[allow(non_snake_case)]
+            unsafe fn $name($($parameter: $type),*) -> Status {
+                static REAL: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
+                // SAFETY: the signature is cuda.h's, and the caller vouches for the arguments.
+                unsafe { call!(REAL, $($parameter => $type),*) }
+            }
+        )*
+
+        #[test]
+        fn the_signatures_are_cudarcs() {
+            use crate::abi;
+            $(abi::assert_declared!(cudapool::cudarc::driver::sys::$name, ($($type),*) -> Status);)*
+        }
+    };
+}
+
+functions! {
+    cuCtxGetId(context: Ptr, id: *mut u64);
+    cuCtxGetDevice(device: *mut Device);
+    cuCtxPushCurrent_v2(context: Ptr);
+    cuCtxPopCurrent_v2(context: *mut Ptr);
+    cuStreamGetCtx(stream: Stream, context: *mut Ptr);
+    cuStreamIsCapturing(stream: Stream, state: *mut c_int);
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
+}
+
 /// The id of the calling thread's context, unless it has none or that one was destroyed.
 #[inline]
 pub fn current_context_id() -> Option<u64> {
@@ -66,40 +97,35 @@ pub fn current_context_id() -> Option<u64> {
 /// `context` is null, live or primary.
 #[inline]
 pub unsafe fn context_id(context: Ptr) -> Option<u64> {
-    static GET_ID: Symbol = Symbol::new("cuCtxGetId\0");
     let mut id = 0;
-    // SAFETY: the signature is cuda.h's, and the caller vouches for the context.
-    (unsafe { call!(GET_ID, context => Ptr, &mut id => *mut u64) } == SUCCESS).then_some(id)
+    // SAFETY: the caller vouches for the context.
+    (unsafe { cuCtxGetId(context, &mut id) } == SUCCESS).then_some(id)
 }
 
 /// # Safety
 /// `stream` is live.
 pub unsafe fn context_of(stream: Stream) -> Option<Ptr> {
-    static GET_CONTEXT: Symbol = Symbol::new("cuStreamGetCtx\0");
     let mut context = null_mut();
-    // SAFETY: the signature is cuda.h's, and the caller vouches for the stream.
-    (unsafe { call!(GET_CONTEXT, stream => Stream, &mut context => *mut Ptr) } == SUCCESS).then_some(context)
+    // SAFETY: the caller vouches for the stream.
+    (unsafe { cuStreamGetCtx(stream, &mut context) } == SUCCESS).then_some(context)
 }
 
 pub fn current_device() -> Option<Device> {
-    static GET_DEVICE: Symbol = Symbol::new("cuCtxGetDevice\0");
     let mut device = 0;
-    // SAFETY: the signature is cuda.h's, and the output is a local.
-    (unsafe { call!(GET_DEVICE, &mut device => *mut Device) } == SUCCESS).then_some(device)
+    // SAFETY: the output is a local.
+    (unsafe { cuCtxGetDevice(&mut device) } == SUCCESS).then_some(device)
 }
 
 /// # Safety
 /// `context` is live.
 pub unsafe fn device_of(mut context: Ptr) -> Option<Device> {
-    static PUSH: Symbol = Symbol::new("cuCtxPushCurrent_v2\0");
-    static POP: Symbol = Symbol::new("cuCtxPopCurrent_v2\0");
-    // SAFETY: the signatures are cuda.h's, and the caller vouches for the context.
+    // SAFETY: the caller vouches for the context.
     unsafe {
-        if call!(PUSH, context => Ptr) != SUCCESS {
+        if cuCtxPushCurrent_v2(context) != SUCCESS {
             return None;
         }
         let device = current_device();
-        let popped = call!(POP, &mut context => *mut Ptr);
+        let popped = cuCtxPopCurrent_v2(&mut context);
         device.filter(|_| popped == SUCCESS)
     }
 }
@@ -109,19 +135,17 @@ pub unsafe fn device_of(mut context: Ptr) -> Option<Device> {
 /// # Safety
 /// `stream` is live.
 pub unsafe fn is_capturing(stream: Stream) -> bool {
-    static IS_CAPTURING: Symbol = Symbol::new("cuStreamIsCapturing\0");
     let mut state = cuda::CAPTURE_STATUS_NONE;
-    // SAFETY: the signature is cuda.h's, and the caller vouches for the stream.
-    let status = unsafe { call!(IS_CAPTURING, stream => Stream, &mut state => *mut c_int) };
+    // SAFETY: the caller vouches for the stream.
+    let status = unsafe { cuStreamIsCapturing(stream, &mut state) };
     status == SUCCESS && state != cuda::CAPTURE_STATUS_NONE
 }
 
 /// The calling thread's capture mode. The driver only offers to swap it, so it is swapped out and back.
 pub fn thread_capture_mode() -> c_int {
-    static EXCHANGE: Symbol = Symbol::new("cuThreadExchangeStreamCaptureMode\0");
     let exchange = |mut mode: c_int| {
-        // SAFETY: the signature is cuda.h's, and the argument is a local.
-        (unsafe { call!(EXCHANGE, &mut mode => *mut c_int) } == SUCCESS).then_some(mode)
+        // SAFETY: the argument is a local.
+        (unsafe { cuThreadExchangeStreamCaptureMode(&mut mode) } == SUCCESS).then_some(mode)
     };
     let Some(mode) = exchange(cuda::CAPTURE_MODE_RELAXED) else { return cuda::CAPTURE_MODE_GLOBAL };
     exchange(mode);

@@ -20,6 +20,11 @@ macro_rules! hooks {
     ($([$($name:ident),+] $parameters:tt => $module:ident::$handler:ident $arguments:tt;)*) => {
         $($(hook!($name $parameters => $module::$handler $arguments);)+)*
         pub static HOOKS: &[Hook] = &[$($(Hook { real: &$name::REAL, entry: $name as Ptr },)+)*];
+
+        #[cfg(test)]
+        pub fn declarations() -> Vec<crate::declarations::Declaration> {
+            vec![$($(crate::declarations::declaration!($name $parameters),)+)*]
+        }
     };
 }
 

@@ -10,10 +10,15 @@
 #[cfg(not(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("the preload needs Linux with glibc, on x86-64 or AArch64");
 
+#[cfg(test)]
+#[path = "../../../src/driver/table/abi.rs"]
+mod abi;
 mod allocate;
 mod capture;
 mod context;
 mod cuda;
+#[cfg(test)]
+mod declarations;
 mod driver;
 mod exports;
 mod free;

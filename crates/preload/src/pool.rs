@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::ptr::null;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+#[cfg(test)]
+use cudapool::capi;
 use once_cell::race::OnceBox;
 
 use crate::cuda::{Device, Ptr, SUCCESS, Status, Stream};
@@ -66,11 +68,38 @@ pub struct ArrayShape {
     pub flags: u32,
 }
 
+#[cfg(test)]
+crate::abi::same_layout! {
+    Request = capi::pool_request_t {
+        size = size, alignment = alignment, name = name, kind = kind, device = device, flags = flags,
+        driver_flags = driver_flags, reserved = reserved
+    }
+    ArrayShape = capi::pool_array_desc_t { width = width, height = height, format = format, channels = channels, flags = flags }
+}
+
+#[test]
+fn the_numbers_are_the_headers() {
+    use capi::*;
+    assert_eq!(CURRENT_DEVICE, POOL_CURRENT_DEVICE);
+    assert_eq!(
+        [Kind::NONE, Kind::DEVICE, Kind::MANAGED, Kind::PINNED, Kind::WRITE_COMBINED, Kind::ARRAY].map(|kind| kind.0),
+        [
+            POOL_KIND_NONE,
+            POOL_KIND_DEVICE,
+            POOL_KIND_MANAGED,
+            POOL_KIND_PINNED,
+            POOL_KIND_WRITE_COMBINED,
+            POOL_KIND_ARRAY
+        ]
+    );
+}
+
+/// Each row is tested against the signature of the export that it names.
 macro_rules! functions {
-    ($($name:ident: $type:ty,)*) => {
+    ($($name:ident: $($safety:ident)+ "C" fn($($parameter:ty),*) -> $result:ty,)*) => {
         /// The library's functions, without their `pool_` prefix. Those that accept any argument are safe.
         pub struct Pool {
-            $(pub $name: $type,)*
+            $(pub $name: $($safety)+ "C" fn($($parameter),*) -> $result,)*
         }
 
         impl Pool {
@@ -78,9 +107,17 @@ macro_rules! functions {
                 Ok(Self {$($name: {
                     let name = CString::new(concat!("pool_", stringify!($name))).unwrap_or_default();
                     // SAFETY: cudapool.h declares the function with this type.
-                    unsafe { std::mem::transmute::<Ptr, $type>(library.symbol(&name)?.as_ptr()) }
+                    unsafe {
+                        std::mem::transmute::<Ptr, $($safety)+ "C" fn($($parameter),*) -> $result>(library.symbol(&name)?.as_ptr())
+                    }
                 },)*})
             }
+        }
+
+        #[test]
+        fn the_signatures_are_the_headers() {
+            use crate::abi;
+            pastey::paste! { $(abi::assert_declared!(capi::[<pool_ $name>], ($($parameter),*) -> $result);)* }
         }
     };
 }
