@@ -86,3 +86,5 @@ foreach(program static_runtime shared_runtime)
     cudapool_skip_test(preload_pools_the_${program} gpu "nvcc or that CUDA runtime was not found")
   endif()
 endforeach()
+
+add_subdirectory(neighbours)

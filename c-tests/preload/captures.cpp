@@ -1,4 +1,5 @@
 // The preload tells the pool of every capture, however it begins and ends.
+#include <string>
 #include <thread>
 
 #include "calls.hpp"
@@ -56,6 +57,28 @@ CASE(preload_sees_a_capture_into_a_graph, "sim gpu") {
   OK(cu::call("cuStreamBeginCaptureToGraph", stream, graph, nullptr, nullptr, size_t{0}, cu::capture_thread_local));
   free_on_another_thread(context, block);
   OK(cu::StreamEndCapture(stream, &graph));
+}
+
+// The simulated driver lacks these functions; neighbours/thin_loader.c adds them.
+CASE(preload_sees_recaptures_and_captures_for_graphics, "child") {
+  cu::open();
+  for (const std::string variant : {"", "_ptsz"}) {
+    const cu::Stream stream = variant.empty() ? new_stream() : nullptr;
+    const auto name = [&](const char *plain) { return plain + variant; };
+    cu::Graph graph = nullptr;
+    void *block = nullptr;
+    OK(cu::call(name("cuStreamBeginRecaptureToGraph").c_str(), stream, cu::capture_relaxed, graph, nullptr, nullptr));
+    CHECK(pool_expects_a_capture());
+    OK(cu::call(name("cuStreamEndCapture").c_str(), stream, &graph));
+    CHECK(!pool_expects_a_capture());
+
+    OK(cu::call(name("cuStreamBeginCaptureToCig").c_str(), stream, nullptr));
+    OK(cu::call("cuMemAlloc_v2", &block, KiB));
+    CHECK_EQ(pool_kind_of(block), POOL_KIND_DEVICE);
+    CHECK(pool_expects_a_capture());
+    OK(cu::call(name("cuStreamEndCaptureToCig").c_str(), stream));
+    CHECK(!pool_expects_a_capture());
+  }
 }
 
 CASE(preload_keeps_count_of_captures_that_go_wrong, "sim") {

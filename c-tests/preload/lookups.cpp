@@ -1,5 +1,7 @@
 // How programs find the driver's functions.
 #include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "calls.hpp"
 
@@ -97,4 +99,36 @@ CASE(preload_is_found_before_the_driver_starts, "sim gpu") {
   cu::open();
   OK(allocate(&block, KiB));
   CHECK_EQ(device_stats().allocations, 1);
+}
+
+// As UCX does: moves the start of the function that dlsym gives, and puts a jump to its own in that place.
+CASE(preload_hooks_can_be_patched, "sim gpu native") {
+#ifndef __x86_64__
+  skip("the patch is x86-64 code");
+#endif
+  cu::open();
+  static int (*original)(void *);
+  static int frees;
+  int (*const counting)(void *) = [](void *block) { return frees++, original(block); };
+  const auto put_jump = [](unsigned char *place, const void *target) {
+    memcpy(place, "\x48\xb8........\xff\xe0", 12);  // mov rax, target; jmp rax
+    memcpy(place + 2, &target, sizeof target);
+  };
+
+  auto *const hook = static_cast<unsigned char *>(cu::require("cuMemFree_v2"));
+  size_t moved = 0;
+  for (; moved < 12; moved += 5) CHECK_EQ(hook[moved], 0xb8);  // mov eax, constant: one that UCX knows
+  const int any_access = PROT_READ | PROT_WRITE | PROT_EXEC;
+  const size_t page = sysconf(_SC_PAGESIZE), in_page = reinterpret_cast<size_t>(hook) % page;
+  void *const copy = mmap(nullptr, page, any_access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED || mprotect(hook - in_page, in_page + moved, any_access) != 0) skip("code cannot be written");
+  memcpy(copy, hook, moved);
+  put_jump(static_cast<unsigned char *>(copy) + moved, hook + moved);
+  original = reinterpret_cast<int (*)(void *)>(copy);
+  put_jump(hook, reinterpret_cast<const void *>(counting));
+
+  OK(reinterpret_cast<int (*)(void *)>(proc_address("cuMemFree", 12000))(take(KiB)));
+  CHECK_EQ(device_stats().frees, 1);
+  OK(pool_clear());
+  CHECK_EQ(frees, 1);  // The pool's own free of its segment is not among them.
 }

@@ -115,8 +115,8 @@ pub unsafe fn end(driver: impl Fn() -> Status, stream: Stream) -> Status {
     finish(driver, stream, || unsafe { driver::is_capturing(stream) })
 }
 
-/// Destroying a stream ends the capture that began on it.
-pub fn destroy_stream(driver: impl Fn() -> Status, stream: Stream) -> Status {
+/// Destroying a stream, or ending its capture to a graphics command list, which the stream cannot be asked about.
+pub fn end_on_success(driver: impl Fn() -> Status, stream: Stream) -> Status {
     finish(driver, stream, || true)
 }
 

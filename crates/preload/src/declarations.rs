@@ -5,8 +5,15 @@ use std::collections::HashMap;
 use crate::abi::{Signature, assert_agrees};
 
 /// What cudarc does not declare for CUDA 12.8, in this or a later version of the same signature.
-const UNDECLARED: &[&str] =
-    &["cuGetProcAddress", "cuStreamBeginCapture", "cuGraphInstantiate", "cuGraphInstantiate_v2"];
+const UNDECLARED: &[&str] = &[
+    "cuGetProcAddress",
+    "cuStreamBeginCapture",
+    "cuGraphInstantiate",
+    "cuGraphInstantiate_v2",
+    "cuStreamBeginRecaptureToGraph",
+    "cuStreamBeginCaptureToCig",
+    "cuStreamEndCaptureToCig",
+];
 
 pub struct Declaration {
     pub name: &'static str,

@@ -1,11 +1,18 @@
 //! The real driver. The preload never loads it: it uses the copy that the program loaded.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::cuda::{self, Device, Ptr, SUCCESS, Status, Stream};
 use crate::loader::Library;
+
+pub const SONAME: &CStr = c"libcuda.so.1";
+
+/// The driver's export of this name, if a driver is loaded.
+pub fn export(name: &CStr) -> Option<NonNull<libc::c_void>> {
+    Library::loaded(SONAME)?.symbol(name).ok()
+}
 
 /// One of the driver's exports, looked up on first use.
 pub struct Symbol {
@@ -33,7 +40,7 @@ impl Symbol {
 
     #[cold]
     fn resolve(&self) -> Option<NonNull<libc::c_void>> {
-        let address = Library::loaded(c"libcuda.so.1")?.symbol(self.name).ok()?;
+        let address = export(self.name)?;
         self.address.store(address.as_ptr(), Ordering::Release);
         Some(address)
     }
@@ -75,6 +82,7 @@ macro_rules! functions {
 }
 
 functions! {
+    cuGetProcAddress_v2(name: *const c_char, function: *mut Ptr, version: c_int, flags: u64, found: Ptr);
     cuCtxGetId(context: Ptr, id: *mut u64);
     cuCtxGetDevice(device: *mut Device);
     cuCtxPushCurrent_v2(context: Ptr);
@@ -82,6 +90,14 @@ functions! {
     cuStreamGetCtx(stream: Stream, context: *mut Ptr);
     cuStreamIsCapturing(stream: Stream, state: *mut c_int);
     cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
+}
+
+/// The driver's own answer, with no hook in its place.
+pub fn proc_address(name: &CStr, version: c_int, flags: u64) -> Option<Ptr> {
+    let mut function = null_mut();
+    // SAFETY: the name is terminated, and the last result is optional.
+    (unsafe { cuGetProcAddress_v2(name.as_ptr(), &mut function, version, flags, null_mut()) } == SUCCESS)
+        .then_some(function)
 }
 
 /// The id of the calling thread's context, unless it has none or that one was destroyed.

@@ -1,10 +1,14 @@
 //! Every driver function that the preload wraps, and what becomes of it.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use crate::cuda::{Array3dDescriptor, ArrayDescriptor, CAPTURE_MODE_GLOBAL, Device, Ptr, Status, Stream};
+use crate::cuda::{
+    Array3dDescriptor, ArrayDescriptor, CAPTURE_MODE_GLOBAL, CAPTURE_MODE_RELAXED, Device, Ptr, Status, Stream,
+};
 use crate::driver::{Symbol, call};
-use crate::{allocate, capture, context, free, ipc, lookup, pressure};
+use crate::linking::entry::patchable_jump;
+use crate::linking::proc_address;
+use crate::{allocate, capture, context, free, ipc, pressure};
 
 pub struct Hook {
     pub real: &'static Symbol,
@@ -13,6 +17,12 @@ pub struct Hook {
 
 // SAFETY: `entry` is the address of a function.
 unsafe impl Sync for Hook {}
+
+impl Hook {
+    pub fn named(name: &CStr) -> Option<&'static Self> {
+        name.to_bytes().starts_with(b"cu").then(|| HOOKS.iter().find(|hook| hook.real.name == name))?
+    }
+}
 
 /// Each row is `[names](parameters) => handler(arguments)`. The handler's first argument, not shown, is a closure
 /// that makes the same call to the real driver.
@@ -32,25 +42,32 @@ macro_rules! hook {
     ($name:ident($($parameter:ident: $type:ty),*) => $module:ident::$handler:ident($($argument:expr),*)) => {
         #[allow(non_snake_case)]
         mod $name {
-            pub static REAL: super::Symbol = super::Symbol::new(concat!(stringify!($name), "\0"));
+            use super::*;
+
+            pub static REAL: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
+
+            pub unsafe extern "C" fn run($($parameter: $type),*) -> Status {
+                // SAFETY: the signature is cuda.h's, and the arguments are the program's own, which keeps the driver's
+                // contract: each pointer is null or valid. A handler uses a reference or calls the driver, never both.
+                unsafe { $module::$handler(|| call!(REAL, $($parameter => $type),*), $($argument),*) }
+            }
         }
 
         /// # Safety
         /// As for the driver's function of this name.
+        #[unsafe(naked)]
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($parameter: $type),*) -> Status {
-            // SAFETY: the signature is cuda.h's, and the arguments are the program's own, which keeps the driver's
-            // contract: each pointer is null or valid. A handler uses a reference or calls the driver, never both.
-            unsafe { $module::$handler(|| call!($name::REAL, $($parameter => $type),*), $($argument),*) }
+            patchable_jump!($name::run);
         }
     };
 }
 
 hooks! {
     [cuGetProcAddress](name: *const c_char, out: *mut Ptr, version: c_int, flags: u64)
-        => lookup::proc_address(name, out);
+        => proc_address::get(name, out, version, flags);
     [cuGetProcAddress_v2](name: *const c_char, out: *mut Ptr, version: c_int, flags: u64, found: Ptr)
-        => lookup::proc_address(name, out);
+        => proc_address::get(name, out, version, flags);
 
     // The first versions of these take 32-bit pointers, which no 64-bit program can use.
     [cuMemAlloc_v2](out: *mut Ptr, size: usize) => allocate::device(out.as_mut(), size);
@@ -91,9 +108,18 @@ hooks! {
         => capture::begin(stream, mode);
     [cuStreamBeginCaptureToGraph_ptsz](stream: Stream, graph: Ptr, nodes: Ptr, edges: Ptr, count: usize, mode: c_int)
         => capture::begin(stream.per_thread(), mode);
+    [cuStreamBeginRecaptureToGraph](stream: Stream, mode: c_int, graph: Ptr, callback: Ptr, user: Ptr)
+        => capture::begin(stream, mode);
+    [cuStreamBeginRecaptureToGraph_ptsz](stream: Stream, mode: c_int, graph: Ptr, callback: Ptr, user: Ptr)
+        => capture::begin(stream.per_thread(), mode);
+    [cuStreamBeginCaptureToCig](stream: Stream, parameters: Ptr) => capture::begin(stream, CAPTURE_MODE_RELAXED);
+    [cuStreamBeginCaptureToCig_ptsz](stream: Stream, parameters: Ptr)
+        => capture::begin(stream.per_thread(), CAPTURE_MODE_RELAXED);
+    [cuStreamEndCaptureToCig](stream: Stream) => capture::end_on_success(stream);
+    [cuStreamEndCaptureToCig_ptsz](stream: Stream) => capture::end_on_success(stream.per_thread());
     [cuStreamEndCapture](stream: Stream, graph: Ptr) => capture::end(stream);
     [cuStreamEndCapture_ptsz](stream: Stream, graph: Ptr) => capture::end(stream.per_thread());
-    [cuStreamDestroy, cuStreamDestroy_v2](stream: Stream) => capture::destroy_stream(stream);
+    [cuStreamDestroy, cuStreamDestroy_v2](stream: Stream) => capture::end_on_success(stream);
 
     // Memory that stays the driver's.
     [cuMemAllocAsync, cuMemAllocAsync_ptsz](out: Ptr, size: usize, stream: Stream) => pressure::retry();
@@ -101,6 +127,8 @@ hooks! {
         => pressure::retry();
     [cuMemCreate](out: Ptr, size: usize, properties: Ptr, flags: u64) => pressure::retry();
     [cuMemMap](ptr: Ptr, size: usize, offset: usize, handle: u64, flags: u64) => pressure::retry();
+    // UCX patches this function. Without a hook it would patch the driver's, and call back from within the pool.
+    [cuMemUnmap](ptr: Ptr, size: usize) => pressure::retry();
     [cuMemSetAccess](ptr: Ptr, size: usize, access: Ptr, count: usize) => pressure::retry();
     [cuMemHostRegister, cuMemHostRegister_v2](ptr: Ptr, size: usize, flags: c_uint) => pressure::retry();
     [cuMipmappedArrayCreate](out: Ptr, descriptor: Ptr, levels: c_uint) => pressure::retry();

@@ -2,6 +2,7 @@
 //!
 //! nvcc links the CUDA runtime statically, so the place to interpose is the driver. A program reaches the driver
 //! by linking it, by `dlsym` or by `cuGetProcAddress`; all three lead to the table in `exports`.
+//! `linking` keeps other libraries that use the driver's names working.
 //!
 //! Two rules hold throughout. A call that the pool cannot serve exactly as the driver would, a bad one included,
 //! goes to the driver, so the program sees the driver's own answer. And no lock is held across a call into the
@@ -23,8 +24,8 @@ mod driver;
 mod exports;
 mod free;
 mod ipc;
+mod linking;
 mod loader;
-mod lookup;
 mod pool;
 mod pressure;
 mod witness;
