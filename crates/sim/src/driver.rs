@@ -11,7 +11,7 @@ use crate::capture::Captures;
 use crate::context::Context;
 use crate::event::Event;
 use crate::graph::Graphs;
-use crate::memory::Memory;
+use crate::memory::{Memory, Region};
 use crate::order::{Clock, Timelines};
 use crate::settings::MAX_DEVICES;
 use crate::status::Status;
@@ -49,6 +49,14 @@ pub fn lock_outside_capture() -> Status<(Locked, Context)> {
     Ok((driver, context))
 }
 
+/// Locks for a call that gives memory up. A capture may forbid it, but it works without a current context.
+pub fn lock_for_free() -> Status<Locked> {
+    let mut driver = lock();
+    Context::current_if_any()?;
+    driver.captures.check_unsafe_call()?;
+    Ok(driver)
+}
+
 pub fn new_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
@@ -70,6 +78,14 @@ impl Locked {
     pub fn wait_for_context(&mut self, context: Context) {
         let clock = self.timelines.context_clock(context);
         self.wait(&clock);
+    }
+
+    /// Waits for a removed region's owner, and for other contexts' work on it, and then releases it.
+    pub fn release_when_idle(&mut self, region: Region) {
+        let mut clock = region.users.clone();
+        region.owner.into_iter().for_each(|owner| clock.join(&self.timelines.context_clock(owner)));
+        self.wait(&clock);
+        self.memory.release(region);
     }
 }
 

@@ -37,7 +37,7 @@ impl Driver {
 
     pub fn set_event(&mut self, handle: Handle, context: Context, clock: Clock, capture: Option<u64>) -> Status {
         let event = self.event(handle)?;
-        ensure(event.context == context, Error::INVALID_HANDLE)?;
+        ensure(event.context == context.owner(), Error::INVALID_HANDLE)?;
         (event.clock, event.capture, event.recorded_at) = (clock, capture, Some(Instant::now()));
         Ok(())
     }

@@ -19,6 +19,8 @@ pub enum Needs {
     Nothing,
     /// It works before `cuInit`.
     Library,
+    /// It works after `cuInit`, even in a callback, since it need not look the current context up.
+    Handles,
     Init,
 }
 
@@ -85,9 +87,9 @@ impl Export {
             violation::report(format!("{} does not exist in a driver of version {}", self.symbol, SETTINGS.version));
             return Err(Error::NOT_SUPPORTED);
         }
-        if self.needs == Needs::Init {
+        if matches!(self.needs, Needs::Handles | Needs::Init) {
             ensure(INITIALIZED.load(Relaxed), Error::NOT_INITIALIZED)?;
-            ensure(!in_callback, Error::NOT_PERMITTED)?;
+            ensure(!in_callback || self.needs == Needs::Handles, Error::NOT_PERMITTED)?;
         }
         // A forked child stays away from the plan's lock, which a thread of its parent may have held.
         if self.needs == Needs::Nothing || FORKED.load(Relaxed) { Ok(()) } else { faults::inject(self.symbol) }

@@ -24,6 +24,7 @@ pub struct Settings {
     pub pinned_memory: u64,
     pub version: i32,
     pub virtual_memory: bool,
+    pub rdma: bool,
     pub dlsym_in_init: bool,
     pub on_violation: OnViolation,
     /// False if a setting could not be read. `cuInit` then fails, rather than simulate another machine.
@@ -44,6 +45,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
         pinned_memory: reader.size("PINNED_MEMORY").unwrap_or(128 << 30),
         version: reader.read("VERSION", "a version from 11000 up, such as 12040", version).unwrap_or(13000),
         virtual_memory: reader.switch("VIRTUAL_MEMORY").unwrap_or(true),
+        rdma: reader.switch("RDMA").unwrap_or(true),
         dlsym_in_init: reader.switch("DLSYM_IN_INIT").unwrap_or(false),
         on_violation: reader.read("ON_VIOLATION", "fail, abort or print", on_violation).unwrap_or(OnViolation::Fail),
         understood: reader.understood,

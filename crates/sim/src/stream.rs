@@ -19,6 +19,7 @@ struct Slot {
     /// 0 while no stream lives here.
     id: AtomicU64,
     context_slot: AtomicUsize,
+    context_id: AtomicU64,
     blocking: AtomicBool,
     priority: AtomicI32,
 }
@@ -27,6 +28,7 @@ static SLOTS: [Slot; MAX_STREAMS] = [const {
     Slot {
         id: AtomicU64::new(0),
         context_slot: AtomicUsize::new(0),
+        context_id: AtomicU64::new(0),
         blocking: AtomicBool::new(false),
         priority: AtomicI32::new(0),
     }
@@ -45,30 +47,34 @@ pub struct Stream {
 impl Stream {
     pub fn from_handle(handle: StreamHandle) -> Status<Stream> {
         if handle > PER_THREAD_HANDLE {
-            return slot_index(&SLOTS, handle).and_then(Stream::in_slot).ok_or_else(|| {
+            let stream = slot_index(&SLOTS, handle).ok_or(Error::INVALID_HANDLE).and_then(Stream::in_slot);
+            return stream.inspect_err(|_| {
                 violation::report(format!("stream handle {handle:#x} is destroyed or was never made"));
-                Error::INVALID_HANDLE
             });
         }
         let context = Context::current()?;
         let id = THREAD.with(|thread| {
             if handle == LEGACY_HANDLE || (handle == 0 && !thread.per_thread_call.get()) {
-                return context.legacy_stream();
+                return Ok(context.legacy_stream());
             }
+            ensure(!context.is_green, Error::INVALID_HANDLE)?;
             let own = &thread.default_streams[context.slot];
             if own.get().0 != context.id {
                 own.set((context.id, new_id()));
             }
-            own.get().1
-        });
+            Ok(own.get().1)
+        })?;
         Ok(Stream { id, context, blocking: true, slot: None })
     }
 
-    fn in_slot(index: usize) -> Option<Stream> {
+    fn in_slot(index: usize) -> Status<Stream> {
         let slot = &SLOTS[index];
-        let id = Some(slot.id.load(SeqCst)).filter(|id| *id != 0)?;
-        let context = Context::in_slot(slot.context_slot.load(SeqCst)).ok()?;
-        Some(Stream { id, context, blocking: slot.blocking.load(SeqCst), slot: Some(index) })
+        let id = slot.id.load(SeqCst);
+        ensure(id != 0, Error::INVALID_HANDLE)?;
+        let context = Context::in_slot(slot.context_slot.load(SeqCst))?;
+        // A green context leaves its streams behind, and another may have taken its slot.
+        ensure(context.id == slot.context_id.load(SeqCst), Error::CONTEXT_IS_DESTROYED)?;
+        Ok(Stream { id, context, blocking: slot.blocking.load(SeqCst), slot: Some(index) })
     }
 
     /// A stream that has no handle, and that nothing else orders.
@@ -104,6 +110,7 @@ impl Streams {
         }
         let slot = &SLOTS[self.vacant.pop().ok_or(Error::OUT_OF_MEMORY)?];
         slot.context_slot.store(context.slot, SeqCst);
+        slot.context_id.store(context.id, SeqCst);
         slot.blocking.store(blocking, SeqCst);
         slot.priority.store(priority, SeqCst);
         slot.id.store(new_id(), SeqCst);
@@ -118,7 +125,7 @@ impl Streams {
 
     pub fn destroy_all(&mut self, context: Context) {
         for (index, slot) in SLOTS[..self.ever_used].iter().enumerate() {
-            if slot.id.load(SeqCst) != 0 && slot.context_slot.load(SeqCst) == context.slot {
+            if slot.id.load(SeqCst) != 0 && slot.context_id.load(SeqCst) == context.id {
                 self.vacate(index);
             }
         }

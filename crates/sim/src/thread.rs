@@ -64,7 +64,7 @@ impl Thread {
     }
 }
 
-/// Runs a user's function on a thread of its own, where it may block and may not call the driver.
+/// Runs a user's function on a thread of its own, where it may block and most driver calls are refused.
 pub fn spawn_callback(ticket: Ticket, callback: impl FnOnce() + Send + 'static) {
     std::thread::spawn(move || {
         THREAD.with(|thread| thread.callback.set(Some(ticket)));

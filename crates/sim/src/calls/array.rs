@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::driver::{Handle, lock, lock_outside_capture, new_handle};
+use crate::driver::{Handle, lock, lock_for_free, lock_outside_capture, new_handle};
 use crate::export::exports;
 use crate::memory::{Array, ArrayShape, Charge, round_up};
 use crate::status::{Error, Out, Status, need, put, put_with, valid};
@@ -34,7 +34,8 @@ fn channel_bytes(format: u32) -> Status<u64> {
 }
 
 fn create(shape: ArrayShape) -> Status<Handle> {
-    let (mut driver, owner) = lock_outside_capture()?;
+    let (mut driver, context) = lock_outside_capture()?;
+    let owner = context.owner();
     valid((1..=MAX_WIDTH).contains(&shape.width) && shape.height <= MAX_HEIGHT && shape.depth <= MAX_DEPTH)?;
     valid(matches!(shape.channels, 1 | 2 | 4) && shape.flags < 0x200)?;
     let row_bytes = shape.width * u64::from(shape.channels) * channel_bytes(shape.format)?;
@@ -80,7 +81,7 @@ exports!(
 
     #[export(2000)]
     fn cuArrayDestroy(handle: Handle) -> Status {
-        let (mut driver, _) = lock_outside_capture()?;
+        let mut driver = lock_for_free()?;
         let array = driver.memory.arrays.remove(&handle).ok_or_else(|| unknown_array(handle))?;
         driver.wait_for_context(array.owner);
         Ok(())

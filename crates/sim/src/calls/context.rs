@@ -16,7 +16,7 @@ fn create(out: Out<ContextHandle>, flags: u32, number: i32) -> Status {
 fn destroy(handle: ContextHandle) -> Status {
     valid(handle != 0)?;
     let context = Context::from_handle(handle)?;
-    ensure(context.slot >= MAX_DEVICES, Error::INVALID_CONTEXT)?;
+    ensure(context.slot >= MAX_DEVICES && !context.is_green, Error::INVALID_CONTEXT)?;
     lock().close_context(context);
     if THREAD.with(Thread::context) == Some(context.slot) {
         THREAD.with(Thread::pop_context);
@@ -24,17 +24,8 @@ fn destroy(handle: ContextHandle) -> Status {
     Ok(())
 }
 
-/// A primary context's handle outlives a reset; any other dies with its context.
-fn usable_slot(handle: ContextHandle) -> Status<usize> {
-    let slot = slot_of(handle)?;
-    if slot >= MAX_DEVICES {
-        Context::in_slot(slot)?;
-    }
-    Ok(slot)
-}
-
 fn push(handle: ContextHandle) -> Status {
-    THREAD.with(|thread| thread.push_context(usable_slot(handle)?))
+    THREAD.with(|thread| thread.push_context(slot_of(handle)?))
 }
 
 fn pop(out: Out<ContextHandle>) -> Status {
@@ -49,11 +40,26 @@ fn synchronize(handle: ContextHandle) -> Status {
     Ok(())
 }
 
+pub fn record_event(context: Context, event: Handle) -> Status {
+    let mut driver = lock();
+    driver.captures.check_context_call(context)?;
+    let clock = driver.timelines.context_clock(context);
+    driver.set_event(event, context, clock, None)
+}
+
+pub fn wait_event(context: Context, event: Handle) -> Status {
+    let mut driver = lock();
+    driver.captures.check_context_call(context)?;
+    let clock = driver.event_clock(event)?;
+    driver.timelines.order_context(context, &clock);
+    Ok(())
+}
+
 /// The ids of the current context and of its peer.
 fn peer_pair(peer: ContextHandle) -> Status<(u64, u64)> {
     let (context, peer) = (Context::current()?, Context::in_slot(slot_of(peer)?)?);
     ensure(context.device != peer.device, Error::INVALID_DEVICE)?;
-    Ok((context.id, peer.id))
+    Ok((context.owner().id, peer.owner().id))
 }
 
 exports!(
@@ -104,7 +110,7 @@ exports!(
 
     #[export(4000)]
     fn cuCtxSetCurrent(handle: ContextHandle) -> Status {
-        let slot = (handle != 0).then(|| usable_slot(handle)).transpose()?;
+        let slot = (handle != 0).then(|| slot_of(handle)).transpose()?;
         THREAD.with(|thread| {
             thread.pop_context();
             slot.map_or(Ok(()), |slot| thread.push_context(slot))
@@ -154,19 +160,12 @@ exports!(
 
     #[export(12050)]
     fn cuCtxRecordEvent(handle: ContextHandle, event: Handle) -> Status {
-        let (context, mut driver) = (Context::from_handle(handle)?, lock());
-        driver.captures.check_context_call(context)?;
-        let clock = driver.timelines.context_clock(context);
-        driver.set_event(event, context, clock, None)
+        record_event(Context::from_handle(handle)?, event)
     }
 
     #[export(12050)]
     fn cuCtxWaitEvent(handle: ContextHandle, event: Handle) -> Status {
-        let (context, mut driver) = (Context::from_handle(handle)?, lock());
-        driver.captures.check_context_call(context)?;
-        let clock = driver.event_clock(event)?;
-        driver.timelines.order_context(context, &clock);
-        Ok(())
+        wait_event(Context::from_handle(handle)?, event)
     }
 
     #[export(4000)]

@@ -151,7 +151,7 @@ extern "C" fn cudapool_sim_resources(out: Out<Resources>) {
     let count = |wanted| regions(wanted).count() as u64;
     let bytes = |wanted| regions(wanted).map(|region| region.size).sum();
     let resources = Resources {
-        allocations: count(|region| matches!(region.kind, Kind::Device { .. } | Kind::StreamOrdered { .. })),
+        allocations: count(|region| matches!(region.kind, Kind::Device | Kind::StreamOrdered { .. })),
         device_bytes: (0..MAX_DEVICES).map(used_on).sum(),
         pinned: count(Region::is_pinned),
         pinned_bytes: bytes(Region::is_pinned),

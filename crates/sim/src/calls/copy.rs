@@ -46,15 +46,16 @@ impl Side {
     }
 }
 
-/// Without a stream, it waits unless both sides are on a device. With one, it waits only to write pageable memory.
+/// Without a stream, it waits unless both sides are on a device and lack SYNC_MEMOPS. With one, it waits only to
+/// write pageable memory.
 fn copy_area(to: Area, from: Area, handle: Option<StreamHandle>) -> Status {
     let (stream, mut driver) = (Stream::from_handle(handle.unwrap_or(0))?, lock());
     if to.is_empty() {
         return Ok(());
     }
-    let on_host =
-        |area: Area| driver.is_pageable(area) || driver.memory.find(area.start).is_some_and(Region::is_on_host);
-    let waits = if handle.is_some() { driver.is_pageable(to) } else { on_host(to) || on_host(from) };
+    let is_synchronous = |region: &Region| region.is_on_host() || region.sync_memops;
+    let blocks = |area: Area| driver.is_pageable(area) || driver.memory.find(area.start).is_some_and(is_synchronous);
+    let waits = if handle.is_some() { driver.is_pageable(to) } else { blocks(to) || blocks(from) };
     if handle.is_none() {
         driver.captures.check_stream_call(stream)?;
     }

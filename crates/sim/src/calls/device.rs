@@ -3,26 +3,30 @@
 use std::ffi::c_char;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::context::{Context, ContextHandle, SLOTS, device, handle_of};
+use crate::context::{Context, ContextHandle, SLOTS, device};
 use crate::driver::lock;
 use crate::export::exports;
 use crate::settings::SETTINGS;
 use crate::status::{Error, Out, Status, put, put_with, valid};
 
+pub const MULTIPROCESSORS: u32 = 132;
+
 /// By `CUdevice_attribute`, as an H100 answers. What the simulator does not model is 0.
 fn attribute(number: i32, device: usize) -> Status<i32> {
     Ok(match number {
-        1..=3 => 1024,                          // threads in a block, and its first two dimensions
-        10 | 51 => 32,                          // warp size, texture pitch alignment
-        11 => i32::MAX,                         // largest pitch
-        14 => 512,                              // texture alignment
-        16 => 132,                              // multiprocessors
-        22 => 131_072,                          // width of a 2D texture
-        23 => 65_536,                           // its height
-        33 => device as i32 + 1,                // PCI bus
-        75 => 9,                                // compute capability
+        1..=3 => 1024,  // threads in a block, and its first two dimensions
+        10 | 51 => 32,  // warp size, texture pitch alignment
+        11 => i32::MAX, // largest pitch
+        14 => 512,      // texture alignment
+        16 => MULTIPROCESSORS as i32,
+        22 => 131_072,                                              // width of a 2D texture
+        23 => 65_536,                                               // its height
+        33 => device as i32 + 1,                                    // PCI bus
+        75 => 9,                                                    // compute capability
         19 | 31 | 41 | 83 | 89 | 99 | 115 => 1, // mapped, unified, managed, registered and pooled memory
-        102 => i32::from(SETTINGS.virtual_memory),
+        102 | 103 => i32::from(SETTINGS.virtual_memory), // mapped memory, and its export by file descriptor
+        110 => i32::from(SETTINGS.virtual_memory && SETTINGS.rdma), // RDMA on mapped memory
+        116 => i32::from(SETTINGS.rdma),
         4..200 => 0,
         _ => return Err(Error::INVALID_VALUE),
     })
@@ -45,24 +49,6 @@ fn uuid(number: i32) -> Status<[u8; 16]> {
     let mut uuid = *b"cudapool-sim-gpu";
     uuid[15] = device(number)? as u8;
     Ok(uuid)
-}
-
-fn release_primary(number: i32) -> Status {
-    let (device, mut driver) = (device(number)?, lock());
-    let retains = driver.primary_retains[device].checked_sub(1).ok_or(Error::INVALID_CONTEXT)?;
-    driver.primary_retains[device] = retains;
-    if let (0, Ok(context)) = (retains, Context::in_slot(device)) {
-        driver.close_context(context);
-    }
-    Ok(())
-}
-
-/// The context stays dead until it is retained again, which gives it a new id.
-fn reset_primary(number: i32) -> Status {
-    if let Ok(context) = Context::in_slot(device(number)?) {
-        lock().close_context(context);
-    }
-    Ok(())
 }
 
 fn set_primary_flags(number: i32, flags: u32) -> Status {
@@ -122,34 +108,27 @@ exports!(
 
     #[export(7000)]
     fn cuDevicePrimaryCtxRetain(out: Out<ContextHandle>, number: i32) -> Status {
-        let (device, mut driver) = (device(number)?, lock());
-        put_with(out, || {
-            if Context::in_slot(device).is_err() {
-                driver.open_context(device, device);
-            }
-            driver.primary_retains[device] += 1;
-            Ok(handle_of(device))
-        })
+        put_with(out, || Ok(lock().retain_primary(device(number)?)))
     }
 
     #[export(7000)]
     fn cuDevicePrimaryCtxRelease(number: i32) -> Status {
-        release_primary(number)
+        lock().release_primary(device(number)?)
     }
 
     #[export(11000)]
     fn cuDevicePrimaryCtxRelease_v2(number: i32) -> Status {
-        release_primary(number)
+        lock().release_primary(device(number)?)
     }
 
     #[export(7000)]
     fn cuDevicePrimaryCtxReset(number: i32) -> Status {
-        reset_primary(number)
+        lock().reset_primary(device(number)?)
     }
 
     #[export(11000)]
     fn cuDevicePrimaryCtxReset_v2(number: i32) -> Status {
-        reset_primary(number)
+        lock().reset_primary(device(number)?)
     }
 
     #[export(7000)]

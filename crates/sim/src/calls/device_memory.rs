@@ -2,7 +2,7 @@
 
 use crate::command::{Area, Command};
 use crate::context::Context;
-use crate::driver::{lock, lock_outside_capture};
+use crate::driver::{Driver, Handle, lock, lock_for_free, lock_outside_capture};
 use crate::export::exports;
 use crate::graph::Destructor;
 use crate::memory::{ALIGNMENT, Kind, Region, round_up, used_on};
@@ -14,31 +14,39 @@ use crate::stream::{Stream, StreamHandle};
 fn allocate(size: u64) -> Status<u64> {
     let (mut driver, context) = lock_outside_capture()?;
     valid(size > 0)?;
-    driver.memory.allocate(Region::owned_by(context, 0, size, Kind::Device { shared: None }))
+    driver.memory.allocate(Region::owned_by(context, 0, size, Kind::Device))
 }
 
 fn is_freeable(region: &Region) -> bool {
-    matches!(region.kind, Kind::Device { .. } | Kind::StreamOrdered { .. } | Kind::Managed { .. })
+    matches!(region.kind, Kind::Device | Kind::StreamOrdered { .. } | Kind::Managed { .. })
 }
 
 fn free(address: u64) -> Status {
-    let (mut driver, _) = lock_outside_capture()?;
-    let region = need(driver.memory.take(address, is_freeable))?;
-    match region.owner {
-        Some(owner) => {
-            let mut clock = driver.timelines.context_clock(owner);
-            clock.join(&region.users);
-            driver.wait(&clock);
-        }
-        None => driver.check_idle(&region, "cuMemFree", &Clock::default()),
+    let mut driver = lock_for_free()?;
+    if address == 0 {
+        return Ok(());
     }
-    driver.memory.release(region);
+    let region = need(driver.memory.take(address, is_freeable))?;
+    if region.owner.is_some() {
+        driver.release_when_idle(region);
+    } else {
+        driver.check_idle(&region, "cuMemFree", &Clock::default());
+        driver.memory.release(region);
+    }
     Ok(())
+}
+
+/// The graph that a stream-ordered call goes into. Outside a graph, another stream's capture may forbid the call.
+fn captured_into(driver: &mut Driver, stream: Stream) -> Status<Option<Handle>> {
+    match driver.captures.joined_by(stream)? {
+        Some(capture) => Ok(Some(capture.graph)),
+        None => driver.captures.check_unsafe_call().and(Ok(None)),
+    }
 }
 
 fn allocate_async(size: u64, stream: Stream) -> Status<u64> {
     let mut driver = lock();
-    let in_graph = driver.captures.joined_by(stream)?.is_some();
+    let in_graph = captured_into(&mut driver, stream)?.is_some();
     if size == 0 {
         return Ok(0);
     }
@@ -51,7 +59,7 @@ fn allocate_async(size: u64, stream: Stream) -> Status<u64> {
 
 fn free_async(address: u64, stream: Stream) -> Status {
     let mut driver = lock();
-    let graph = driver.captures.joined_by(stream)?.map(|capture| capture.graph);
+    let graph = captured_into(&mut driver, stream)?;
     let region = need(driver.memory.regions.get_mut(&address).filter(|region| is_freeable(region)))?;
     if let Some(graph) = graph {
         // Every launch uses the block again, so it lasts as long as the graph.
@@ -86,7 +94,7 @@ exports!(
 
     #[export(3020)]
     fn cuMemFree_v2(address: u64) -> Status {
-        if address == 0 { Ok(()) } else { free(address) }
+        free(address)
     }
 
     #[export(11020, per_thread = cuMemAllocAsync_ptsz)]

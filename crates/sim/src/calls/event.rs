@@ -49,7 +49,7 @@ exports!(
     #[export(2000)]
     fn cuEventCreate(out: Out<Handle>, flags: u32) -> Status {
         valid(flags <= ALL_FLAGS)?;
-        let (context, timed) = (Context::current()?, flags & DISABLE_TIMING == 0);
+        let (context, timed) = (Context::current()?.owner(), flags & DISABLE_TIMING == 0);
         put_with(out, || {
             let (handle, clock) = (new_handle(), Clock::default());
             lock().events.insert(handle, Event { context, timed, recorded_at: None, clock, capture: None });
@@ -57,39 +57,39 @@ exports!(
         })
     }
 
-    #[export(2000)]
+    #[export(2000, needs = Handles)]
     fn cuEventDestroy(event: Handle) -> Status {
         destroy(event)
     }
 
-    #[export(4000)]
+    #[export(4000, needs = Handles)]
     fn cuEventDestroy_v2(event: Handle) -> Status {
         destroy(event)
     }
 
-    #[export(2000, per_thread = cuEventRecord_ptsz)]
+    #[export(2000, per_thread = cuEventRecord_ptsz, needs = Handles)]
     fn cuEventRecord(event: Handle, stream: StreamHandle) -> Status {
         lock().record_event(event, Stream::from_handle(stream)?)
     }
 
-    #[export(11010, per_thread = cuEventRecordWithFlags_ptsz)]
+    #[export(11010, per_thread = cuEventRecordWithFlags_ptsz, needs = Handles)]
     fn cuEventRecordWithFlags(event: Handle, stream: StreamHandle, flags: u32) -> Status {
         no_flags(flags)?;
         lock().record_event(event, Stream::from_handle(stream)?)
     }
 
-    #[export(3020, per_thread = cuStreamWaitEvent_ptsz)]
+    #[export(3020, per_thread = cuStreamWaitEvent_ptsz, needs = Handles)]
     fn cuStreamWaitEvent(stream: StreamHandle, event: Handle, flags: u32) -> Status {
         no_flags(flags)?;
         lock().wait_event(Stream::from_handle(stream)?, event)
     }
 
-    #[export(2000)]
+    #[export(2000, needs = Handles)]
     fn cuEventQuery(event: Handle) -> Status {
         query(event)
     }
 
-    #[export(2000)]
+    #[export(2000, needs = Handles)]
     fn cuEventSynchronize(event: Handle) -> Status {
         let (mut driver, clock) = lock_for_wait(event)?;
         driver.wait(&clock);

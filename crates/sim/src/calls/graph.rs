@@ -79,7 +79,7 @@ exports!(
         graph.map(drop)
     }
 
-    #[export(10010)]
+    #[export(10010, needs = Handles)]
     fn cuThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) -> Status {
         let mode = need(mode)?;
         let new = Mode::from_number(*mode)?;
@@ -87,7 +87,7 @@ exports!(
         Ok(())
     }
 
-    #[export(10000, per_thread = cuStreamIsCapturing_ptsz)]
+    #[export(10000, per_thread = cuStreamIsCapturing_ptsz, needs = Handles)]
     fn cuStreamIsCapturing(stream: StreamHandle, status: Out<u32>) -> Status {
         capture_info(stream, status, None, None)
     }

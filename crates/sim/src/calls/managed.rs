@@ -7,7 +7,7 @@ use crate::command::Command;
 use crate::context::device;
 use crate::driver::{Driver, lock, lock_outside_capture};
 use crate::export::exports;
-use crate::memory::{Advice, HOST_PAGE, HostBytes, Kind, Physical, Region};
+use crate::memory::{Advice, HOST_PAGE, Kind, Region};
 use crate::range_map::RangeMap;
 use crate::status::{Error, Out, Status, need, put_with, valid};
 use crate::stream::{Stream, StreamHandle};
@@ -97,12 +97,8 @@ exports!(
     fn cuMemAllocManaged(out: Out<u64>, size: u64, flags: u32) -> Status {
         let (mut driver, context) = lock_outside_capture()?;
         valid(size > 0 && matches!(flags, ATTACH_GLOBAL | ATTACH_HOST))?;
-        put_with(out, || {
-            let bytes = HostBytes::map(size, None)?;
-            let kind = Kind::Managed { advice: RangeMap::default(), attached: None };
-            let region = Region::owned_by(context, bytes.address(), size, kind);
-            Ok(driver.memory.insert(Region { physical: Physical::on_host(bytes), ..region }))
-        })
+        let kind = Kind::Managed { advice: RangeMap::default(), attached: None };
+        put_with(out, || driver.memory.allocate(Region::owned_by(context, 0, size, kind)))
     }
 
     #[export(8000)]

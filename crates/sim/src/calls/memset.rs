@@ -1,9 +1,8 @@
-//! Memsets. Like the real ones, those without a stream do not wait unless they write pinned memory.
+//! Memsets. Like the real ones, those without a stream do not wait unless they write pinned memory, or SYNC_MEMOPS is set.
 
 use crate::command::{Area, Command};
 use crate::driver::lock;
 use crate::export::exports;
-use crate::memory::Region;
 use crate::status::{Status, need, valid};
 use crate::stream::{Stream, StreamHandle};
 
@@ -17,7 +16,7 @@ fn fill_rows(start: u64, pitch: u64, element: &[u8], count: u64, rows: u64, hand
     valid(start.is_multiple_of(size) && pitch.is_multiple_of(size))?;
     let mut driver = lock();
     driver.submit(stream, Command::Fill(area, element.into()))?;
-    if handle.is_none() && driver.memory.find(start).is_some_and(Region::is_pinned) {
+    if handle.is_none() && driver.memory.find(start).is_some_and(|region| region.is_pinned() || region.sync_memops) {
         driver.wait_for_stream(stream);
     }
     Ok(())

@@ -8,16 +8,20 @@ mod device;
 mod device_memory;
 mod event;
 mod graph;
+mod green;
 mod ipc;
 mod library;
 mod managed;
+mod memory_pool;
 mod memset;
 mod pinned;
 mod pointer;
 mod stream;
 mod virtual_memory;
 
+use crate::context::device;
 use crate::export::Export;
+use crate::status::{Status, valid};
 
 pub fn exports() -> impl Iterator<Item = &'static Export> {
     let tables = [
@@ -28,9 +32,11 @@ pub fn exports() -> impl Iterator<Item = &'static Export> {
         device_memory::EXPORTS,
         event::EXPORTS,
         graph::EXPORTS,
+        green::EXPORTS,
         ipc::EXPORTS,
         library::EXPORTS,
         managed::EXPORTS,
+        memory_pool::EXPORTS,
         memset::EXPORTS,
         pinned::EXPORTS,
         pointer::EXPORTS,
@@ -51,4 +57,32 @@ struct Location {
 impl Location {
     const DEVICE: u32 = 1;
     const HOST: u32 = 2;
+
+    fn device(self) -> Status<usize> {
+        valid(self.kind == Location::DEVICE).and(device(self.id))
+    }
+}
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+struct Grant {
+    location: Location,
+    flags: u32,
+}
+
+impl Grant {
+    /// Checks them, and gives each one's device and flags.
+    ///
+    /// # Safety
+    /// `grants` is NULL or points at `count` of them.
+    unsafe fn read(grants: *const Grant, count: usize) -> Status<Vec<(usize, u32)>> {
+        valid(!grants.is_null() && count > 0)?;
+        // SAFETY: the caller's promise.
+        let grants = unsafe { std::slice::from_raw_parts(grants, count) };
+        let checked = |grant: &Grant| {
+            valid(matches!(grant.flags, 0 | 1 | 3))?;
+            Ok((grant.location.device()?, grant.flags))
+        };
+        grants.iter().map(checked).collect()
+    }
 }

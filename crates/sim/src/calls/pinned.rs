@@ -1,33 +1,20 @@
 //! Pinned and registered host memory.
 
-use std::sync::Arc;
-
 use crate::context::Context;
-use crate::driver::{lock, lock_outside_capture};
+use crate::driver::{lock, lock_for_free, lock_outside_capture};
 use crate::export::exports;
-use crate::memory::{BLOCK, Charge, DEVICE_ADDRESSES, HOST_PAGE, HostBytes, Kind, Memory, Physical, Region, round_up};
+use crate::memory::{Charge, DEVICE_ADDRESSES, HOST_PAGE, HostBytes, Kind, Physical, Region, round_up};
+use crate::order::{Access, Clock};
 use crate::status::{Error, Out, Status, need, put, put_with, valid};
 
 const PORTABLE: u32 = 1;
 const DEVICE_MAP: u32 = 2;
-const WRITE_COMBINED: u32 = 4;
 const ALLOCATION_FLAGS: u32 = 7;
 const REGISTRATION_FLAGS: u32 = 15;
 
-fn pinned_region(context: Context, bytes: HostBytes, size: u64, kind: Kind) -> Status<Region> {
-    let (start, charge) = (bytes.address(), Some(Arc::new(Charge::pinned(round_up(size, HOST_PAGE)?)?)));
-    Ok(Region { physical: Physical::on_host(bytes), charge, ..Region::owned_by(context, start, size, kind) })
-}
-
-/// Small allocations that are cached alike share a block, and report the portable bit that it was made with.
-fn flags_in_shared_block(memory: &Memory, context: Context, size: u64, flags: u32) -> u32 {
-    let mut small = memory.regions.values().filter(|region| region.size < BLOCK && region.owner == Some(context));
-    let neighbour = |region: &Region| match region.kind {
-        Kind::Pinned { flags: theirs } if (theirs ^ flags) & WRITE_COMBINED == 0 => Some(theirs),
-        _ => None,
-    };
-    let shared = if size < BLOCK { small.find_map(neighbour) } else { None };
-    shared.map_or(flags, |theirs| flags & !PORTABLE | theirs & PORTABLE)
+fn pinned_region(context: Context, start: u64, size: u64, kind: Kind) -> Status<Region> {
+    let _charge = Some(Charge::pinned(round_up(size, HOST_PAGE)?)?);
+    Ok(Region { _charge, ..Region::owned_by(context, start, size, kind) })
 }
 
 fn allocate(size: u64, flags: u32) -> Status<u64> {
@@ -36,8 +23,20 @@ fn allocate(size: u64, flags: u32) -> Status<u64> {
     if size == 0 {
         return Ok(0);
     }
-    let flags = flags_in_shared_block(&driver.memory, context, size, flags);
-    Ok(driver.memory.insert(pinned_region(context, HostBytes::map(size, None)?, size, Kind::Pinned { flags })?))
+    driver.memory.allocate(pinned_region(context, 0, size, Kind::Pinned { flags })?)
+}
+
+/// Every context can reach pinned memory, but the free waits for the owner alone.
+fn free(address: u64) -> Status {
+    let mut driver = lock_for_free()?;
+    if address == 0 {
+        return Ok(());
+    }
+    let region = need(driver.memory.take(address, |region| matches!(region.kind, Kind::Pinned { .. })))?;
+    region.owner.into_iter().for_each(|owner| driver.wait_for_context(owner));
+    driver.check_idle(&region, "cuMemFreeHost", &Clock::default());
+    driver.memory.release(region);
+    Ok(())
 }
 
 /// # Safety
@@ -48,22 +47,46 @@ unsafe fn register(address: u64, size: u64, flags: u32) -> Status {
     match driver.memory.overlapping(address..need(address.checked_add(size))?).map(|region| &region.kind) {
         Some(Kind::Registered { .. }) => return Err(Error::HOST_MEMORY_ALREADY_REGISTERED),
         Some(_) => return Err(Error::INVALID_VALUE),
-        None => {}
+        None => valid(driver.memory.backings.around(address).is_none())?,
     }
     // SAFETY: the caller's promise; unregistering waits for the work that uses them.
-    let bytes = unsafe { HostBytes::borrow(address, size) };
-    driver.memory.insert(pinned_region(context, bytes, size, Kind::Registered { flags })?);
+    let physical = Physical::on_host(unsafe { HostBytes::borrow(address, size) });
+    driver.memory.insert(Region { physical, ..pinned_region(context, address, size, Kind::Registered { flags })? });
     Ok(())
 }
 
-/// Every context can reach pinned memory, so giving it up waits for them all.
-fn release(address: u64, wanted: fn(&Region) -> bool, otherwise: Error) -> Status {
-    let (mut driver, _) = lock_outside_capture()?;
-    let region = driver.memory.take(address, wanted).ok_or(otherwise)?;
-    let clock = driver.timelines.all_work();
-    driver.wait(&clock);
-    driver.memory.release(region);
+fn unregister(address: u64) -> Status {
+    let mut driver = lock_for_free()?;
+    driver.memory.find(address).ok_or(Error::HOST_MEMORY_NOT_REGISTERED)?;
+    let region = need(driver.memory.take(address, |region| matches!(region.kind, Kind::Registered { .. })))?;
+    driver.release_when_idle(region);
     Ok(())
+}
+
+/// With unified addresses, all of it is mapped for the device.
+fn host_flags(address: u64) -> Status<u32> {
+    let (context, memory) = (Context::current()?, &lock().memory);
+    let region = need(memory.find(address))?;
+    let flags = match region.kind {
+        // A small allocation reports the portable bit that its backing was made with.
+        Kind::Pinned { flags } => flags & !PORTABLE | need(memory.backings.around(address))?.first_flags & PORTABLE,
+        Kind::Registered { flags } => flags,
+        Kind::Managed { .. } => 0,
+        // Odd for device memory, but it is the real driver's answer.
+        Kind::Mapped { .. } if memory.reaches(context, region, Access::Read) => PORTABLE,
+        _ => return Err(Error::INVALID_VALUE),
+    };
+    Ok(flags | DEVICE_MAP)
+}
+
+fn device_pointer(address: u64, flags: u32) -> Status<u64> {
+    let (context, memory) = (Context::current()?, &lock().memory);
+    let region = need(memory.find(address).filter(|_| flags == 0))?;
+    if region.is_pinned() {
+        return Ok(address);
+    }
+    // The real driver takes mapped memory too, and drops the offset.
+    valid(region.is_mapped() && memory.reaches(context, region, Access::Read)).and(Ok(region.start))
 }
 
 exports!(
@@ -79,10 +102,7 @@ exports!(
 
     #[export(2000)]
     fn cuMemFreeHost(address: u64) -> Status {
-        if address == 0 {
-            return Ok(());
-        }
-        release(address, |region| matches!(region.kind, Kind::Pinned { .. }), Error::INVALID_VALUE)
+        free(address)
     }
 
     #[export(4000)]
@@ -99,22 +119,18 @@ exports!(
 
     #[export(4000)]
     fn cuMemHostUnregister(address: u64) -> Status {
-        release(address, |region| matches!(region.kind, Kind::Registered { .. }), Error::HOST_MEMORY_NOT_REGISTERED)
+        unregister(address)
     }
 
     #[export(2030)]
     fn cuMemHostGetFlags(out: Out<u32>, address: u64) -> Status {
-        match need(lock().memory.find(address))?.kind {
-            // With unified addresses, all pinned memory is mapped.
-            Kind::Pinned { flags } | Kind::Registered { flags } => put(out, flags | DEVICE_MAP),
-            _ => Err(Error::INVALID_VALUE),
-        }
+        put(out, host_flags(address)?)
     }
 
     #[export(3020)]
     fn cuMemHostGetDevicePointer_v2(out: Out<u64>, address: u64, flags: u32) -> Status {
-        Context::current()?;
-        valid(flags == 0 && lock().memory.find(address).is_some_and(Region::is_pinned))?;
-        put(out, address)
+        let pointer = device_pointer(address, flags);
+        put(out, pointer.unwrap_or(0))?;
+        pointer.map(drop)
     }
 );

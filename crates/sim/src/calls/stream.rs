@@ -11,13 +11,13 @@ use crate::order::{Gate, HostCall};
 use crate::status::{Error, Out, Status, ensure, need, put, put_optional, put_with, valid};
 use crate::stream::{Stream, StreamHandle};
 
-const NON_BLOCKING: u32 = 1;
+pub const NON_BLOCKING: u32 = 1;
 const GREATEST_PRIORITY: i32 = -5;
 
-fn create(out: Out<StreamHandle>, flags: u32, priority: i32) -> Status {
+pub fn create(out: Out<StreamHandle>, context: Context, flags: u32, priority: i32) -> Status {
     valid(flags <= NON_BLOCKING)?;
     let priority = priority.clamp(GREATEST_PRIORITY, 0);
-    put_with(out, || lock().streams.create(Context::current()?, flags != NON_BLOCKING, priority))
+    put_with(out, || lock().streams.create(context, flags != NON_BLOCKING, priority))
 }
 
 /// Its work runs on.
@@ -50,12 +50,12 @@ fn write_value(stream: StreamHandle, address: u64, value: u32) -> Status {
 exports!(
     #[export(2000)]
     fn cuStreamCreate(out: Out<StreamHandle>, flags: u32) -> Status {
-        create(out, flags, 0)
+        create(out, Context::current()?, flags, 0)
     }
 
     #[export(5050)]
     fn cuStreamCreateWithPriority(out: Out<StreamHandle>, flags: u32, priority: i32) -> Status {
-        create(out, flags, priority)
+        create(out, Context::current()?, flags, priority)
     }
 
     #[export(5050)]
@@ -75,7 +75,7 @@ exports!(
         destroy(stream)
     }
 
-    #[export(12000, per_thread = cuStreamGetId_ptsz)]
+    #[export(12000, per_thread = cuStreamGetId_ptsz, needs = Handles)]
     fn cuStreamGetId(stream: StreamHandle, out: Out<u64>) -> Status {
         let stream = Stream::from_handle(stream)?;
         if ANY_CAPTURE.load(SeqCst) {
@@ -84,7 +84,7 @@ exports!(
         put(out, stream.id)
     }
 
-    #[export(5050, per_thread = cuStreamGetFlags_ptsz)]
+    #[export(5050, per_thread = cuStreamGetFlags_ptsz, needs = Handles)]
     fn cuStreamGetFlags(stream: StreamHandle, out: Out<u32>) -> Status {
         put(out, if Stream::from_handle(stream)?.blocking { 0 } else { NON_BLOCKING })
     }
@@ -94,24 +94,25 @@ exports!(
         put(out, Stream::from_handle(stream)?.priority())
     }
 
-    #[export(9020, per_thread = cuStreamGetCtx_ptsz)]
+    #[export(9020, per_thread = cuStreamGetCtx_ptsz, needs = Handles)]
     fn cuStreamGetCtx(stream: StreamHandle, out: Out<ContextHandle>) -> Status {
         put(out, Stream::from_handle(stream)?.context.handle())
     }
 
-    #[export(12050, per_thread = cuStreamGetCtx_v2_ptsz)]
+    #[export(12050, per_thread = cuStreamGetCtx_v2_ptsz, needs = Handles)]
     fn cuStreamGetCtx_v2(stream: StreamHandle, out: Out<ContextHandle>, green_context: Out<usize>) -> Status {
-        put_optional(out, Stream::from_handle(stream)?.context.handle());
-        put_optional(green_context, 0);
+        let context = Stream::from_handle(stream)?.context;
+        put_optional(out, context.owner().handle());
+        put_optional(green_context, context.green_handle());
         Ok(())
     }
 
-    #[export(12080, per_thread = cuStreamGetDevice_ptsz)]
+    #[export(12080, per_thread = cuStreamGetDevice_ptsz, needs = Handles)]
     fn cuStreamGetDevice(stream: StreamHandle, out: Out<i32>) -> Status {
         put(out, Stream::from_handle(stream)?.context.device as i32)
     }
 
-    #[export(2000, per_thread = cuStreamQuery_ptsz)]
+    #[export(2000, per_thread = cuStreamQuery_ptsz, needs = Handles)]
     fn cuStreamQuery(stream: StreamHandle) -> Status {
         let stream = Stream::from_handle(stream)?;
         let timelines = &mut lock_for_wait(stream)?.timelines;
@@ -119,7 +120,7 @@ exports!(
         ensure(timelines.query(&clock), Error::NOT_READY)
     }
 
-    #[export(2000, per_thread = cuStreamSynchronize_ptsz)]
+    #[export(2000, per_thread = cuStreamSynchronize_ptsz, needs = Handles)]
     fn cuStreamSynchronize(stream: StreamHandle) -> Status {
         let stream = Stream::from_handle(stream)?;
         lock_for_wait(stream)?.wait_for_stream(stream);

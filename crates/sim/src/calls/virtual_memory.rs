@@ -1,46 +1,51 @@
 //! Reserved addresses, and the chunks that are mapped into them.
 
+use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 
-use super::Location;
-use crate::context::device;
+use super::{Grant, Location};
 use crate::driver::{Handle, Locked, lock, new_handle};
 use crate::export::exports;
-use crate::memory::{BLOCK, Charge, Chunk, Kind, Memory, Region};
+use crate::memory::{BLOCK, Chunk, FILE_DESCRIPTOR, Kind, Memory, Region};
 use crate::order::Clock;
 use crate::settings::{MAX_DEVICES, SETTINGS};
 use crate::status::{Error, Out, Status, ensure, need, put, put_with, valid};
 
-/// The start of `CUmemAllocationProp`.
+/// `CUmemAllocationProp`.
 #[repr(C)]
 struct Properties {
     kind: u32,
     handle_types: u32,
     location: Location,
+    windows_metadata: usize,
+    compression: u8,
+    rdma: u8,
+    usage_and_reserved: [u8; 6],
 }
 
-/// `CUmemAccessDesc`.
-#[repr(C)]
-struct Grant {
-    location: Location,
-    flags: u32,
-}
+const PINNED: u32 = 1;
+const FABRIC: u32 = 8;
 
 fn lock_if_supported() -> Status<Locked> {
     ensure(SETTINGS.virtual_memory, Error::NOT_SUPPORTED).map(|()| lock())
 }
 
-fn device_at(location: Location) -> Status<usize> {
-    valid(location.kind == Location::DEVICE).and(device(location.id))
-}
-
 fn device_of(properties: Option<&Properties>) -> Status<usize> {
-    const PINNED: u32 = 1;
-    device_at(need(properties.filter(|properties| properties.kind == PINNED))?.location)
+    need(properties.filter(|properties| properties.kind == PINNED))?.location.device()
 }
 
 fn whole_blocks(size: u64) -> Status {
     valid(size > 0 && size.is_multiple_of(BLOCK))
+}
+
+fn add_chunk(memory: &mut Memory, chunk: Chunk) -> Handle {
+    let handle = new_handle();
+    memory.chunks.insert(handle, (Arc::new(chunk), 1));
+    handle
+}
+
+fn chunk_of(memory: &Memory, handle: Handle) -> Status<Arc<Chunk>> {
+    Ok(need(memory.chunks.get(&handle))?.0.clone())
 }
 
 /// The starts of the mappings that exactly cover a range.
@@ -94,19 +99,43 @@ exports!(
         let memory = &mut lock_if_supported()?.memory;
         let device = device_of(properties)?;
         whole_blocks(size).and(valid(flags == 0))?;
-        put_with(out, || {
-            let (handle, charge) = (new_handle(), Arc::new(Charge::on_device(device, size)?));
-            memory.chunks.insert(handle, Chunk { size, device, physical: Arc::default(), charge, references: 1 });
-            Ok(handle)
-        })
+        let Properties { handle_types, rdma, .. } = *need(properties)?;
+        ensure(handle_types & FABRIC == 0, Error::NOT_PERMITTED)?;
+        valid(handle_types <= FILE_DESCRIPTOR)?;
+        ensure(rdma == 0 || SETTINGS.rdma, Error::INVALID_DEVICE)?;
+        put_with(out, || Ok(add_chunk(memory, Chunk::new(device, size, handle_types, rdma != 0)?)))
+    }
+
+    #[export(10020)]
+    fn cuMemGetAllocationPropertiesFromHandle(out: Out<Properties>, handle: Handle) -> Status {
+        let chunk = chunk_of(&lock_if_supported()?.memory, handle)?;
+        let location = Location { kind: Location::DEVICE, id: chunk.device as i32 };
+        let (handle_types, rdma) = (chunk.handle_types, chunk.rdma.into());
+        let (windows_metadata, compression, usage_and_reserved) = Default::default();
+        let kind = PINNED;
+        put(out, Properties { kind, handle_types, location, windows_metadata, compression, rdma, usage_and_reserved })
+    }
+
+    #[export(10020)]
+    fn cuMemExportToShareableHandle(out: Out<i32>, handle: Handle, handle_type: u32, flags: u64) -> Status {
+        let driver = lock_if_supported()?;
+        valid(handle_type == FILE_DESCRIPTOR && flags == 0)?;
+        put_with(out, || Ok(chunk_of(&driver.memory, handle)?.export()?.into_raw_fd()))
+    }
+
+    #[export(10020)]
+    fn cuMemImportFromShareableHandle(out: Out<Handle>, descriptor: usize, handle_type: u32) -> Status {
+        let memory = &mut lock_if_supported()?.memory;
+        valid(handle_type == FILE_DESCRIPTOR)?;
+        put_with(out, || Ok(add_chunk(memory, Chunk::import(descriptor as i32)?)))
     }
 
     #[export(10020)]
     fn cuMemRelease(handle: Handle) -> Status {
         let chunks = &mut lock_if_supported()?.memory.chunks;
-        let chunk = need(chunks.get_mut(&handle))?;
-        chunk.references -= 1;
-        if chunk.references == 0 {
+        let (_, references) = need(chunks.get_mut(&handle))?;
+        *references -= 1;
+        if *references == 0 {
             chunks.remove(&handle);
         }
         Ok(())
@@ -115,24 +144,25 @@ exports!(
     #[export(11000)]
     fn cuMemRetainAllocationHandle(out: Out<Handle>, address: u64) -> Status {
         let memory = &mut lock_if_supported()?.memory;
-        let region = need(memory.find(address))?;
-        let Kind::Mapped { handle, .. } = region.kind else { return Err(Error::INVALID_VALUE) };
-        let (physical, charge) = (region.physical.clone(), need(region.charge.clone())?);
-        let released = Chunk { size: region.size, device: region.device, physical, charge, references: 0 };
+        let Kind::Mapped { handle, chunk, .. } = &need(memory.find(address))?.kind else {
+            return Err(Error::INVALID_VALUE);
+        };
+        let (handle, chunk) = (*handle, chunk.clone());
         put(out, handle)?;
-        memory.chunks.entry(handle).or_insert(released).references += 1;
+        memory.chunks.entry(handle).or_insert((chunk, 0)).1 += 1;
         Ok(())
     }
 
     #[export(10020)]
     fn cuMemMap(address: u64, size: u64, offset: u64, handle: Handle, flags: u64) -> Status {
         let memory = &mut lock_if_supported()?.memory;
-        let (chunk, reservation) = (need(memory.chunks.get(&handle))?, need(memory.reservation_around(address))?);
+        let (chunk, reservation) = (chunk_of(memory, handle)?, need(memory.reservation_around(address))?);
         valid(flags == 0 && address.is_multiple_of(BLOCK) && size <= reservation.end - address)?;
         ensure(offset == 0 && size == chunk.size, Error::NOT_SUPPORTED)?;
         valid(memory.overlapping(address..address + size).is_none())?;
-        let region = Region::new(address, size, chunk.device, Kind::Mapped { handle, access: [0; MAX_DEVICES] });
-        memory.insert(Region { physical: chunk.physical.clone(), charge: Some(chunk.charge.clone()), ..region });
+        let (physical, device) = (chunk.physical.clone(), chunk.device);
+        let kind = Kind::Mapped { handle, chunk, access: [0; MAX_DEVICES] };
+        memory.insert(Region { physical, ..Region::new(address, size, device, kind) });
         Ok(())
     }
 
@@ -149,14 +179,11 @@ exports!(
     #[export(10020)]
     fn cuMemSetAccess(address: u64, size: u64, grants: *const Grant, count: usize) -> Status {
         let memory = &mut lock_if_supported()?.memory;
-        valid(!grants.is_null() && count > 0)?;
         // SAFETY: cuda.h asks for `count` of them.
-        let grants = unsafe { std::slice::from_raw_parts(grants, count) };
-        let checked = |grant: &Grant| valid(matches!(grant.flags, 0 | 1 | 3)).and(device_at(grant.location));
-        let devices = grants.iter().map(checked).collect::<Status<Vec<_>>>()?;
+        let grants = unsafe { Grant::read(grants, count) }?;
         for start in mappings(memory, address, size)? {
             if let Kind::Mapped { access, .. } = &mut need(memory.find_mut(start))?.kind {
-                devices.iter().zip(grants).for_each(|(device, grant)| access[*device] = grant.flags);
+                grants.iter().for_each(|(device, flags)| access[*device] = *flags);
             }
         }
         Ok(())
@@ -164,10 +191,11 @@ exports!(
 
     #[export(10020)]
     fn cuMemGetAccess(out: Out<u64>, location: Option<&Location>, address: u64) -> Status {
-        let device = device_at(*need(location)?)?;
-        match need(lock_if_supported()?.memory.find(address))?.kind {
-            Kind::Mapped { access, .. } => put(out, access[device].into()),
-            _ => Err(Error::INVALID_VALUE),
-        }
+        let device = need(location)?.device()?;
+        let flags = lock_if_supported()?.memory.find(address).map(|region| match region.kind {
+            Kind::Mapped { access, .. } => access[device],
+            _ => 0,
+        });
+        put(out, flags.unwrap_or(0).into()).and(need(flags).map(drop))
     }
 );

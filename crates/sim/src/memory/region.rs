@@ -1,9 +1,8 @@
 //! An allocation or a mapping: what lies behind a range of addresses.
 
-use std::fs::File;
 use std::sync::Arc;
 
-use super::{Charge, Physical};
+use super::{Charge, Chunk, Physical};
 use crate::context::Context;
 use crate::driver::{Handle, new_id};
 use crate::order::Clock;
@@ -21,16 +20,16 @@ pub struct Region {
     pub owner: Option<Context>,
     pub kind: Kind,
     pub physical: Arc<Physical>,
-    pub charge: Option<Arc<Charge>>,
+    /// For pinned memory, which is counted by the page and not by its backing.
+    pub _charge: Option<Charge>,
+    /// `CU_POINTER_ATTRIBUTE_SYNC_MEMOPS`: copies and memsets without a stream wait until they have finished.
+    pub sync_memops: bool,
     /// The work that goes through these addresses.
     pub users: Clock,
 }
 
 pub enum Kind {
-    /// `shared` is the file behind it, once it is exported by IPC.
-    Device {
-        shared: Option<File>,
-    },
+    Device,
     /// `in_graph`: made during a capture.
     StreamOrdered {
         in_graph: bool,
@@ -38,11 +37,10 @@ pub enum Kind {
     /// `access` holds each device's `CUmemAccess_flags`.
     Mapped {
         handle: Handle,
+        chunk: Arc<Chunk>,
         access: [u32; MAX_DEVICES],
     },
-    /// `file` is the inode of the exporter's file.
     Imported {
-        file: u64,
         opens: u32,
     },
     Pinned {
@@ -71,11 +69,12 @@ impl Region {
     /// A region with fresh device memory behind it.
     pub fn new(start: u64, size: u64, device: usize, kind: Kind) -> Region {
         let (physical, users) = Default::default();
-        Region { start, size, id: new_id(), device, owner: None, kind, physical, charge: None, users }
+        let sync_memops = matches!(kind, Kind::Managed { .. });
+        Region { start, size, id: new_id(), device, owner: None, kind, physical, _charge: None, sync_memops, users }
     }
 
     pub fn owned_by(context: Context, start: u64, size: u64, kind: Kind) -> Region {
-        Region { owner: Some(context), ..Region::new(start, size, context.device, kind) }
+        Region { owner: Some(context.owner()), ..Region::new(start, size, context.device, kind) }
     }
 
     pub fn end(&self) -> u64 {

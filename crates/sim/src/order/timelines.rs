@@ -53,13 +53,9 @@ impl Timelines {
         self.lines.get(&stream.id).map(|line| line.clock.clone()).unwrap_or_default()
     }
 
-    /// All work of a context, that of destroyed streams included.
+    /// All work of a context, that of its green contexts and of destroyed streams included.
     pub fn context_clock(&self, context: Context) -> Clock {
-        self.clock_of(|stream| stream.context == context)
-    }
-
-    pub fn all_work(&self) -> Clock {
-        self.clock_of(|_| true)
+        self.clock_of(|stream| context.covers(stream.context))
     }
 
     fn clock_of(&self, wanted: impl Fn(&Stream) -> bool) -> Clock {
@@ -74,8 +70,9 @@ impl Timelines {
         if let Some(legacy) = self.lines.get(&stream.context.legacy_stream()).filter(|_| stream.blocking) {
             clock.join(&legacy.clock);
         }
-        if let Some(barrier) = self.barriers.get(&stream.context.id) {
-            clock.join(barrier);
+        let owner = stream.context.is_green.then(|| stream.context.owner());
+        for context in owner.into_iter().chain([stream.context]) {
+            self.barriers.get(&context.id).into_iter().for_each(|barrier| clock.join(barrier));
         }
         self.prune(&mut clock);
         clock

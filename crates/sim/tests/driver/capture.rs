@@ -137,3 +137,21 @@ fn a_graphs_own_allocation_lasts_as_long_as_the_graph() {
         eventually(|| resources() == before);
     });
 }
+
+#[test]
+fn even_a_free_of_null_or_a_call_on_another_stream_breaks_a_capture() {
+    on_device(&[], || {
+        let (stream, other, block) = (new_stream(), new_stream(), get!(cuMemAlloc_v2(1)));
+        let calls: [&dyn Fn() -> i32; 5] = [
+            &|| status!(cuMemFree_v2(0)),
+            &|| status!(cuMemFreeHost(0)),
+            &|| status!(cuMemFreeAsync(block, other)),
+            &|| status!(cuMemAllocAsync([0u64].as_mut_ptr(), 1, other)),
+            &|| status!(cuPointerSetAttribute([1u32].as_ptr(), 6, block)),
+        ];
+        for call in calls {
+            ok!(cuStreamBeginCapture_v2(stream, 0));
+            assert_eq!([call(), status!(cuStreamEndCapture(stream, [0u64].as_mut_ptr()))], [900, 901]);
+        }
+    });
+}

@@ -117,6 +117,7 @@ fn created_contexts_stack() {
         ok!(cuCtxDestroy_v2(created));
         assert_eq!(get!(cuCtxPopCurrent_v2()), primary);
         assert_eq!([status!(cuCtxSynchronize()), status!(cuCtxPushCurrent_v2(created))], [201, 709]);
+        expect_violation("context handle");
     });
 }
 

@@ -5,7 +5,10 @@ mod support;
 
 mod capture;
 mod checker;
+mod contexts;
 mod controls;
 mod life_cycle;
 mod memory;
+mod pointers;
+mod sharing;
 mod streams;

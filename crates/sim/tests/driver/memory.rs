@@ -165,33 +165,3 @@ fn rows_go_into_an_array_and_come_back() {
         assert_eq!(free_bytes(), 80 * GIB);
     });
 }
-
-#[test]
-fn another_process_opens_the_base_of_an_exported_block() {
-    #[repr(C)]
-    struct Handle([u8; 64]);
-    on_device(&[], || {
-        if let Ok(digits) = std::env::var("EXPORTED_HANDLE") {
-            let handle =
-                Handle(digits.split(' ').map(|byte| byte.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap());
-            // SAFETY: this is the function's signature.
-            let open: extern "C" fn(&mut u64, Handle, u32) -> i32 =
-                unsafe { std::mem::transmute(symbol("cuIpcOpenMemHandle_v2")) };
-            let mut block = 0;
-            assert_eq!(open(&mut block, handle, 1), 0);
-            ok!(cuMemcpyDtoD_v2(block + 1, block, 1));
-            return ok!(cuIpcCloseMemHandle(block));
-        }
-        let (block, mut handle) = (get!(cuMemAlloc_v2(1024)), [0u8; 64]);
-        ok!(cuMemsetD8_v2(block, 5, 1));
-        ok!(cuIpcGetMemHandle(handle.as_mut_ptr(), block + 512));
-        assert!(
-            this_test()
-                .env("EXPORTED_HANDLE", handle.map(|byte| byte.to_string()).join(" "))
-                .status()
-                .unwrap()
-                .success()
-        );
-        assert_eq!(download(block, 2), [5, 5]);
-    });
-}

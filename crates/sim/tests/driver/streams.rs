@@ -62,15 +62,17 @@ fn a_free_waits_for_a_gate_and_blocks_no_other_call() {
 }
 
 #[test]
-fn a_host_function_runs_in_order_and_may_not_call_the_driver() {
+fn a_host_function_runs_in_order_and_may_not_use_a_context() {
     static SEEN: AtomicI32 = AtomicI32::new(-1);
-    extern "C" fn function(_: usize) {
+    extern "C" fn function(stream: u64) {
+        stream_id(stream);
+        assert_eq!([status!(cuStreamQuery(0)), status!(cuMemFreeAsync(0, stream))], [800; 2]);
         SEEN.store(status!(cuCtxSynchronize()), SeqCst);
     }
     on_device(&[], || {
         let stream = new_stream();
         let flag = gate(stream);
-        ok!(cuLaunchHostFunc(stream, function as *const (), 0));
+        ok!(cuLaunchHostFunc(stream, function as *const (), stream));
         assert_eq!((status!(cuStreamQuery(stream)), SEEN.load(SeqCst)), (NOT_READY, -1));
         flag.store(1, SeqCst);
         eventually(|| SEEN.load(SeqCst) == 800);

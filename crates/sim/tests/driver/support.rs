@@ -193,6 +193,9 @@ pub fn eventually(condition: impl Fn() -> bool) {
 /// A `CUmemAllocationProp` for device 0.
 pub const ON_DEVICE_0: [u32; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
 
+/// The same, with export by file descriptor and RDMA.
+pub const SHAREABLE_RDMA: [u32; 8] = [1, 1, 1, 0, 0, 0, 1 << 8, 0];
+
 pub fn new_chunk(size: u64) -> u64 {
     get!(cuMemCreate(size, ON_DEVICE_0.as_ptr(), 0))
 }
