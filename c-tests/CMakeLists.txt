@@ -81,4 +81,5 @@ endif()
 
 add_subdirectory(observe)
 add_subdirectory(preload)
+add_subdirectory(differential)
 add_subdirectory(cpp)

@@ -6,11 +6,6 @@
 
 namespace cu {
 
-struct ArrayDescriptor {
-  size_t width, height;
-  unsigned format, channels;
-};
-
 struct Array3DDescriptor {
   size_t width, height, depth;
   unsigned format, channels, flags;

@@ -33,6 +33,17 @@ Context open(int device) {
   return context;
 }
 
+GreenContext new_green_context() {
+  constexpr int multiprocessors = 1, with_default_stream = 1;
+  Resource resource{};
+  void *description;
+  GreenContext green;
+  OK(DeviceGetDevResource(0, &resource, multiprocessors));
+  OK(DevResourceGenerateDesc(&description, &resource, 1));
+  OK(GreenCtxCreate(&green, description, 0, with_default_stream));
+  return green;
+}
+
 void want_two_devices() { setenv("CUDAPOOL_SIM_DEVICES", "2", 1); }
 
 }  // namespace cu

@@ -11,6 +11,7 @@ struct CUctx_st;
 struct CUevent_st;
 struct CUgraph_st;
 struct CUgraphExec_st;
+struct CUgreenCtx_st;
 struct CUstream_st;
 
 namespace cu {
@@ -20,10 +21,21 @@ using Context = CUctx_st *;
 using Event = CUevent_st *;
 using Graph = CUgraph_st *;
 using GraphExec = CUgraphExec_st *;
+using GreenContext = CUgreenCtx_st *;
 using Stream = CUstream_st *;
 
 struct IpcHandle {
   unsigned char bytes[64];
+};
+
+struct ArrayDescriptor {
+  size_t width, height;
+  unsigned format, channels;
+};
+
+// CUdevResource, with room for it to grow.
+struct Resource {
+  alignas(8) unsigned char bytes[256];
 };
 
 inline const Stream legacy_stream = reinterpret_cast<Stream>(1);
@@ -38,6 +50,8 @@ void *require(const char *symbol);
 bool simulated();
 // Makes the device's primary context current; skips the test if there is no such device.
 Context open(int device = 0);
+// A green context with all of device 0's multiprocessors. It needs a driver for CUDA 12.4.
+GreenContext new_green_context();
 // Sets the simulated driver up with two devices. Call it before anything else.
 void want_two_devices();
 
@@ -60,6 +74,7 @@ DRIVER_CALL(Init, "", unsigned);
 DRIVER_CALL(DriverGetVersion, "", int *);
 DRIVER_CALL(DeviceGetCount, "", int *);
 DRIVER_CALL(DevicePrimaryCtxRetain, "", Context *, int);
+DRIVER_CALL(DevicePrimaryCtxRelease, "_v2", int);
 DRIVER_CALL(DevicePrimaryCtxReset, "_v2", int);
 DRIVER_CALL(DevicePrimaryCtxGetState, "", int, unsigned *, int *);
 DRIVER_CALL(CtxCreate, "_v2", Context *, unsigned, int);
@@ -68,6 +83,11 @@ DRIVER_CALL(CtxGetCurrent, "", Context *);
 DRIVER_CALL(CtxSetCurrent, "", Context);
 DRIVER_CALL(CtxSynchronize, "", void);
 DRIVER_CALL(CtxEnablePeerAccess, "", Context, unsigned);
+DRIVER_CALL(DeviceGetDevResource, "", int, Resource *, int);
+DRIVER_CALL(DevResourceGenerateDesc, "", void **, Resource *, unsigned);
+DRIVER_CALL(GreenCtxCreate, "", GreenContext *, void *, int, unsigned);
+DRIVER_CALL(GreenCtxDestroy, "", GreenContext);
+DRIVER_CALL(CtxFromGreenCtx, "", Context *, GreenContext);
 DRIVER_CALL(StreamCreate, "", Stream *, unsigned);
 DRIVER_CALL(StreamDestroy, "_v2", Stream);
 DRIVER_CALL(StreamQuery, "", Stream);
@@ -85,9 +105,15 @@ DRIVER_CALL(GraphLaunch, "", GraphExec, Stream);
 DRIVER_CALL(GraphDestroy, "", Graph);
 DRIVER_CALL(GraphExecDestroy, "", GraphExec);
 DRIVER_CALL(MemAlloc, "_v2", void **, size_t);
+DRIVER_CALL(MemAllocPitch, "_v2", void **, size_t *, size_t, size_t, unsigned);
+DRIVER_CALL(MemAllocAsync, "", void **, size_t, Stream);
 DRIVER_CALL(MemAllocManaged, "", void **, size_t, unsigned);
 DRIVER_CALL(MemHostAlloc, "", void **, size_t, unsigned);
 DRIVER_CALL(MemHostGetFlags, "", unsigned *, void *);
+DRIVER_CALL(MemHostGetDevicePointer, "_v2", void **, void *, unsigned);
+DRIVER_CALL(MemHostRegister, "_v2", void *, size_t, unsigned);
+DRIVER_CALL(MemHostUnregister, "", void *);
+DRIVER_CALL(MemRetainAllocationHandle, "", unsigned long long *, void *);
 DRIVER_CALL(MemFree, "_v2", void *);
 DRIVER_CALL(MemFreeAsync, "", void *, Stream);
 DRIVER_CALL(MemFreeHost, "", void *);
@@ -96,9 +122,13 @@ DRIVER_CALL(MemGetAddressRange, "_v2", void **, size_t *, void *);
 DRIVER_CALL(MemAdvise, "", void *, size_t, int, int);
 DRIVER_CALL(MemRangeGetAttribute, "", void *, size_t, int, void *, size_t);
 DRIVER_CALL(PointerGetAttribute, "", void *, int, void *);
+DRIVER_CALL(PointerGetAttributes, "", unsigned, const int *, void **, void *);
+DRIVER_CALL(PointerSetAttribute, "", const void *, int, void *);
 DRIVER_CALL(MemsetD8Async, "", void *, unsigned char, size_t, Stream);
 DRIVER_CALL(MemcpyAsync, "", void *, const void *, size_t, Stream);
 DRIVER_CALL(MemcpyDtoHAsync, "_v2", void *, const void *, size_t, Stream);
+DRIVER_CALL(ArrayCreate, "_v2", Array *, const ArrayDescriptor *);
+DRIVER_CALL(ArrayDestroy, "", Array);
 DRIVER_CALL(ArrayGetDescriptor, "_v2", void *, Array);
 DRIVER_CALL(IpcGetMemHandle, "", IpcHandle *, void *);
 DRIVER_CALL(IpcOpenMemHandle, "_v2", void **, IpcHandle, unsigned);
