@@ -49,3 +49,7 @@ target_link_options(cpp_rmm PRIVATE LINKER:--no-as-needed)
 target_link_libraries(cpp_rmm PRIVATE
   "${peers}/librmm/lib64/librmm.so" "${peers}/rapids_logger/lib64/librapids_logger.so")
 cudapool_add_cases(cpp_rmm)
+
+cudapool_test_program(cpp_resource_alone resource_alone.cpp)
+use_cuda_runtime(cpp_resource_alone "${peers}/librmm/include" "${peers}/librmm/include/rapids")
+cudapool_add_cases(cpp_resource_alone)

@@ -1,7 +1,9 @@
 // The cuda::mr resources, alone and under RMM's containers.
 #include <cudapool/resource.hpp>
+#include <future>
 #include <rmm/device_buffer.hpp>
 #include <rmm/device_uvector.hpp>
+#include <rmm/mr/failure_callback_resource_adaptor.hpp>
 #include <rmm/mr/per_device_resource.hpp>
 
 #include "common.hpp"
@@ -26,6 +28,44 @@ CASE(cpp_resource_works_through_a_reference, "sim gpu") {
   erased.deallocate(stream, aligned, 1000, 64 * KiB);
   erased.deallocate_sync(blocking, 1000, 256);
   CHECK_EQ(active(), 0);
+}
+
+CASE(cpp_rmm_retries_when_the_pool_runs_out, "sim gpu") {
+  cu::open();
+  OK(pool_set_option("LIMIT", "64M"));
+  const cuda::stream_ref stream{test::new_stream()};
+  void *spare = cudapool::allocate(kind::device, 48 * MiB);
+  const auto make_room = [](size_t, void *spare) {
+    void *const block = std::exchange(*static_cast<void **>(spare), nullptr);
+    return block && pool_free(block) == POOL_SUCCESS;
+  };
+  rmm::mr::failure_callback_resource_adaptor<> retrying{cudapool::device_resource{}, make_room, &spare};
+  void *const block = retrying.allocate(stream, 48 * MiB, 256);
+  CHECK_EQ(spare, nullptr);
+
+  // With nothing left to free, the error comes out as each type that a program may catch.
+  const auto is_caught_as = [&](auto *type, auto allocate) {
+    try {
+      allocate();
+    } catch (const std::remove_pointer_t<decltype(type)> &error) {
+      CHECK_CONTAINS(error.what(), "48.00 MiB");
+      return true;
+    } catch (...) {
+    }
+    return false;
+  };
+  const auto is_caught_as_each = [&](auto allocate) {
+    CHECK(is_caught_as(static_cast<cudapool::out_of_memory *>(nullptr), allocate));
+    CHECK(is_caught_as(static_cast<rmm::out_of_memory *>(nullptr), allocate));
+    CHECK(is_caught_as(static_cast<rmm::bad_alloc *>(nullptr), allocate));
+    CHECK(is_caught_as(static_cast<std::bad_alloc *>(nullptr), allocate));
+    CHECK(is_caught_as(static_cast<std::exception *>(nullptr), allocate));
+    CHECK(!is_caught_as(static_cast<std::runtime_error *>(nullptr), allocate));
+  };
+  is_caught_as_each([&] { return retrying.allocate(stream, 48 * MiB, 256); });
+  is_caught_as_each([] { return cudapool::device_resource{}.allocate_sync(48 * MiB); });
+  is_caught_as_each([&] { std::async([&] { cu::open(), (void)retrying.allocate(stream, 48 * MiB, 256); }).get(); });
+  retrying.deallocate(stream, block, 48 * MiB, 256);
 }
 
 CASE(cpp_rmm_containers_run_on_the_pool, "gpu") {

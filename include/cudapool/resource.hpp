@@ -9,6 +9,7 @@
 #include <cuda/stream>
 
 #include "options.hpp"
+#include "rmm_error.hpp"
 
 namespace cudapool {
 // A stream_ref may hold 0, and CCCL erases the resource's type: each meaning of 0 needs a type of its own.
@@ -26,19 +27,21 @@ class resource {
 
  public:
   [[nodiscard]] void *allocate(cuda::stream_ref on, std::size_t bytes, std::size_t alignment = natural_alignment) {
-    const stream order = on.get();
-    if (Kind != kind::device || alignment > natural_alignment)
-      return cudapool::allocate(Kind, bytes, options().on(order).aligned(alignment));
-    void *ptr = nullptr;
-    check(pool_malloc_async(&ptr, bytes, order.get()));
-    return ptr;
+    return detail::with_rmm_errors([&]() -> void * {
+      const stream order = on.get();
+      if (Kind != kind::device || alignment > natural_alignment)
+        return cudapool::allocate(Kind, bytes, options().on(order).aligned(alignment));
+      void *ptr = nullptr;
+      check(pool_malloc_async(&ptr, bytes, order.get()));
+      return ptr;
+    });
   }
   void deallocate(cuda::stream_ref on, void *ptr, std::size_t, std::size_t = natural_alignment) noexcept {
     detail::warn_on_failure(pool_free_async(ptr, stream(on.get()).get()));
   }
 
   [[nodiscard]] void *allocate_sync(std::size_t bytes, std::size_t alignment = natural_alignment) {
-    return cudapool::allocate(Kind, bytes, options().aligned(alignment));
+    return detail::with_rmm_errors([&] { return cudapool::allocate(Kind, bytes, options().aligned(alignment)); });
   }
   void deallocate_sync(void *ptr, std::size_t, std::size_t = natural_alignment) noexcept {
     detail::warn_on_failure(pool_free(ptr));
