@@ -1,5 +1,6 @@
 //! Where memory comes from.
 
+mod cgroup;
 mod system;
 
 use crate::base::{Address, Bytes, Kind, Result};

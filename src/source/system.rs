@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::cgroup;
 use crate::base::{Address, Bytes, Code, Error, Readable, Result};
 
 pub fn map_zeroed(size: Bytes) -> Result<Address> {
@@ -26,10 +27,9 @@ pub unsafe fn unmap(start: Address, size: Bytes) -> Result<()> {
     }
 }
 
-/// The host's physical memory, or this container's share of it.
+/// The host's physical memory, or what the process's control groups allow it.
 pub fn host_memory() -> Bytes {
     // SAFETY: `sysconf` has no preconditions.
     let physical = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
-    let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
-    container.unwrap_or(Bytes::MAX).min(physical as Bytes)
+    cgroup::memory_limit().unwrap_or(Bytes::MAX).min(physical as Bytes)
 }
