@@ -110,6 +110,23 @@ traces_where_it_was_started() {
     same "$(CUDAPOOL_TRACE=set.csv "$CLI" run --trace= -- printenv CUDAPOOL_TRACE)" ""
 }
 
+traces_nothing_when_off() {
+    mkdir empty
+    cd empty
+    for off in 0 off OFF; do
+        "$CLI" run --trace $off -- "$client"
+        CUDAPOOL_TRACE=$off "$CLI" run -- "$client"
+        lacks "$(CUDAPOOL_TRACE=$off "$CLI" run -- cat /proc/self/maps)" /libcudapool.so
+        contains "$("$CLI" run --trace $off --trace-stacks -- true 2>&1)" "without --trace"
+    done
+    same "$(ls)" ""
+}
+
+names_a_misspelt_variable() {
+    same "$(CUDAPOOL_CACHE_LIMT=1G CUDAPOOL_SIM_DEVICES=1 "$CLI" run --idle 5m -- "$client" 2>&1 >/dev/null)" \
+        "cudapool: CUDAPOOL_CACHE_LIMT is not an option, and has no effect; the nearest is CUDAPOOL_CACHE_LIMIT"
+}
+
 simulates() {
     env -u LD_LIBRARY_PATH "$CLI" run --simulate --trace "$scratch/trace.csv" -- "$client"
     same "$(traced device trace.csv)" 3

@@ -1,8 +1,10 @@
 //! Options: `CUDAPOOL_<NAME>` in the environment, read at the first call, or set by a call.
 #![forbid(unsafe_code)]
 
+mod off;
 mod parse;
 mod size;
+mod spelling;
 mod table;
 
 use std::sync::atomic::AtomicU64;
@@ -118,6 +120,8 @@ pub fn check(name: &str, value: &str) -> Result<()> {
     find(name)?.parse(value).map(drop)
 }
 
+pub use off::names_a_file;
+
 /// Whether a switch with this value is on.
 pub fn means_on(value: &str) -> bool {
     Form::Switch.parse(value) == Ok(1)
@@ -125,6 +129,7 @@ pub fn means_on(value: &str) -> bool {
 
 /// Gives every option its value from the environment. A bad value is named, and the default stands.
 pub(crate) fn read_environment() {
+    spelling::misspelt(std::env::vars_os()).for_each(warn);
     for option in OPTIONS {
         option.set(option.default).expect("defaults are valid");
         let Some(text) = std::env::var_os(format!("{PREFIX}{}", option.name)).filter(|text| !text.is_empty()) else {

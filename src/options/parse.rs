@@ -1,5 +1,6 @@
 //! Reads option values as people type them.
 
+use super::off::names_a_file;
 use super::size::parse_size;
 
 /// The form of an option's value, and how it is packed into one word.
@@ -13,17 +14,20 @@ pub(super) enum Form {
     Count,
     /// Millionths, from a number within these bounds.
     Number(f64, f64),
+    /// Microseconds.
+    Time,
     /// Millionths, from a percentage or a multiple.
     Share,
     /// The position of the word.
     Choice(&'static [&'static str]),
-    /// Kept as text; the word says whether there is any.
+    /// Kept as text; the word says whether it names a file.
     Path,
 }
 
 pub(crate) const UNLIMITED: u64 = u64::MAX;
 pub(super) const SHARE: u64 = 1 << 63;
 pub(super) const MILLION: f64 = 1e6;
+const MOST_SECONDS: f64 = 1e6;
 const MOST_PERCENT: f64 = 10_000.0;
 
 impl Form {
@@ -39,12 +43,13 @@ impl Form {
                 let value = text.parse().ok().filter(|value| (low..=high).contains(value));
                 (value.map(millionths), format!("a number from {low} to {high}"))
             }
+            Form::Time => (time(&text), "a time such as 30s, 5m or 500ms, up to 11 days, or 0".into()),
             Form::Share => (share(&text), format!("a share such as 3% or 0.03, up to {MOST_PERCENT}%")),
             Form::Choice(words) => (
                 words.iter().position(|&word| word == text).map(|at| at as u64),
                 format!("one of {}", words.join(", ")),
             ),
-            Form::Path => (Some(u64::from(!text.is_empty())), String::new()),
+            Form::Path => (Some(u64::from(names_a_file(&text))), String::new()),
         };
         value.ok_or(expected)
     }
@@ -86,6 +91,36 @@ fn size(text: &str) -> Option<u64> {
     parse_size(text).filter(|&bytes| bytes < SHARE)
 }
 
+/// Plain seconds, or numbers with units: `30s`, `1h 30m`.
+fn time(text: &str) -> Option<u64> {
+    let never = (text == "never" || !text.is_empty() && !names_a_file(text)).then_some(0.0);
+    let seconds = never.or_else(|| text.parse().ok()).or_else(|| seconds_with_units(text))?;
+    (0.0..=MOST_SECONDS).contains(&seconds).then(|| millionths(seconds))
+}
+
+fn seconds_with_units(text: &str) -> Option<f64> {
+    let is_letter = |c: char| c.is_ascii_alphabetic();
+    let counts = text.strip_suffix(is_letter)?.trim_end_matches(is_letter).split(is_letter).filter(|it| !it.is_empty());
+    let mut units = text.split(|c| !is_letter(c)).filter(|it| !it.is_empty());
+    let term = |count: &str| {
+        let count = count.trim().parse::<f64>().ok().filter(|count| count.is_sign_positive())?;
+        Some(count * seconds_in(units.next()?)?)
+    };
+    counts.map(term).sum::<Option<f64>>().filter(|_| !text.starts_with(is_letter))
+}
+
+fn seconds_in(unit: &str) -> Option<f64> {
+    Some(match unit {
+        "us" => 1e-6,
+        "ms" => 1e-3,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hour" | "hours" => 3600.0,
+        "d" | "day" | "days" => 86400.0,
+        _ => return None,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -98,6 +133,25 @@ mod tests {
         }
         assert_eq!(Form::Size.parse("80 %"), Ok(SHARE | 800_000));
         assert_eq!(Form::Size.parse("None"), Ok(UNLIMITED));
+    }
+
+    #[test]
+    fn times_read_as_people_type_them() {
+        let times = [("30", 30.0), ("0.25", 0.25), ("1e3", 1e3), ("30s", 30.0), ("5m", 300.0), ("500ms", 0.5)];
+        let more = [("1.5 Hours", 5400.0), ("1m30s", 90.0), ("1h 5 min", 3900.0), ("0", 0.0), ("off", 0.0)];
+        for (text, seconds) in times.into_iter().chain(more) {
+            assert_eq!(Form::Time.parse(text), Ok((seconds * MILLION) as u64), "{text}");
+        }
+        for text in ["", "s", "-1", "-1s", "1m-5s", "1m30", "5 moons", "12d", "nan", "inf", "50%"] {
+            assert!(Form::Time.parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_path_may_be_a_word_for_off() {
+        for (text, is_on) in [("", 0), ("0", 0), (" Off", 0), ("false", 0), ("./off", 1), ("0.csv", 1)] {
+            assert_eq!(Form::Path.parse(text), Ok(is_on), "{text}");
+        }
     }
 
     #[test]

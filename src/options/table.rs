@@ -1,7 +1,7 @@
 //! The one list of options. The environment names, the setter, the command's flags and docs/options.md come from it.
 
 use super::Setting;
-use super::parse::Form::{self, Choice, Count, Number, Path, Share, Size, Switch};
+use super::parse::Form::{self, Choice, Count, Number, Path, Share, Size, Switch, Time};
 
 macro_rules! options {
     ($($name:ident $value_name:literal $form:expr, $default:literal, $help:literal;)*) => {
@@ -25,7 +25,7 @@ options! {
     SYSTEM_LIMIT "SIZE" Size, "none", "Most system memory held";
     SYSTEM_CACHE_LIMIT "SIZE" Size, "10%", "Most system memory kept cached";
     SLACK "SHARE" Share, "3%", "How far held memory may pass the peak of active memory before idle pages are stitched together or idle segments returned. 3% and 0.03 are the same";
-    IDLE "SECONDS" Number(0.0, 1e6), "0", "Give back memory that has been idle for this many seconds; 0 means never";
+    IDLE "TIME" Time, "0", "Give back memory that has been idle for this long, such as 30s or 5m; 0 means never";
     BACKING "BACKING" BACKINGS, "auto", "segments or pages for all device memory; auto gives pages to stream-ordered calls only";
     FREE "MODE" FREE_MODES, "wait", "How pool_free orders reuse: wait (for the device), fence (the GPU waits, the host runs on) or driver (a slower wait that spares graph captures)";
     EXCLUSIVE "" Switch, "0", "Give every block a driver allocation of its own, so that any block can be exported by IPC";
@@ -34,6 +34,6 @@ options! {
     DEBUG "" Switch, "0", "Check for overruns, writes after a free, and leaks";
     DEBUG_FAIL "" Switch, "0", "With DEBUG, make any finding fail the process at its exit";
     STATS "" Switch, "0", "Print a summary at exit";
-    TRACE "FILE" Path, "", "Log every allocation, free and failure to this CSV file; %p is the process id, %r the MPI rank";
+    TRACE "FILE" Path, "", "Log every allocation, free and failure to this CSV file; %p is the process id, %r the MPI rank; 0 or off means no trace";
     TRACE_STACKS "" Switch, "0", "Add a call stack to each allocation in the trace";
 }

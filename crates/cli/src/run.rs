@@ -105,7 +105,8 @@ fn is_on(command: &Command, switch: &str) -> bool {
 
 /// Warnings for the switches that only refine an option which is off.
 fn idle_switches(command: &Command) -> Vec<String> {
-    let is_traced = variable(command, "CUDAPOOL_TRACE").is_some_and(|file| !file.is_empty());
+    let is_traced = variable(command, "CUDAPOOL_TRACE")
+        .is_some_and(|file| cudapool::options::names_a_file(&file.to_string_lossy()));
     let switches = [
         ("CUDAPOOL_DEBUG_FAIL", is_on(command, "CUDAPOOL_DEBUG"), "--debug-fail checks nothing without --debug"),
         ("CUDAPOOL_TRACE_STACKS", is_traced, "--trace-stacks records nothing without --trace FILE"),

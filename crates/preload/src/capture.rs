@@ -53,6 +53,11 @@ fn with_open<T>(action: impl FnOnce(&mut Vec<Capture>) -> T) -> T {
     result
 }
 
+/// A forked child has none of its parent's captures and can begin none, so with no count it never takes the lock.
+pub fn forget_inherited() {
+    OPEN_COUNT.store(0, Relaxed);
+}
+
 fn take_first(wanted: impl Fn(&Capture) -> bool) -> Option<Capture> {
     with_open(|open| open.iter().position(wanted).map(|index| open.swap_remove(index)))
 }

@@ -22,18 +22,22 @@ mod cuda;
 mod declarations;
 mod driver;
 mod exports;
+mod fork;
 mod free;
 mod ipc;
 mod linking;
 mod loader;
+#[path = "../../../src/options/off.rs"]
+mod off;
 mod pool;
 mod pressure;
 mod witness;
 
 use std::fmt::Display;
-use std::io::Write;
 
-/// Prints one line on standard error. Unlike `eprintln!`, it cannot panic.
+/// Prints one line on standard error. Unlike `eprintln!`, it cannot panic, and takes no lock for a child to inherit.
 fn warn(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("cudapool: {message}\n").as_bytes());
+    let line = format!("cudapool: {message}\n");
+    // SAFETY: the text outlives the call.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
 }

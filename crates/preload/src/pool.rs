@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 
 use crate::cuda::{Device, Ptr, SUCCESS, Status, Stream};
 use crate::loader::{self, Library};
-use crate::warn;
+use crate::{off, warn};
 
 const SONAME: &CStr = c"libcudapool.so.0";
 pub const CURRENT_DEVICE: Device = -1;
@@ -180,7 +180,7 @@ impl Pool {
 #[unsafe(link_section = ".init_array")]
 static LOAD_FOR_TRACE: extern "C" fn() = {
     extern "C" fn load_for_trace() {
-        if std::env::var_os("CUDAPOOL_TRACE").is_some_and(|file| !file.is_empty()) {
+        if std::env::var_os("CUDAPOOL_TRACE").is_some_and(|file| off::names_a_file(&file.to_string_lossy())) {
             Pool::get();
         }
     }

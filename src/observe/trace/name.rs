@@ -8,6 +8,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::options::names_a_file;
+
 /// Hands `NANOSECONDS:PATTERN` down to the programs that this one starts.
 const RUN_VARIABLE: &str = "_CUDAPOOL_TRACE_RUN";
 /// The innermost launcher comes first: torchrun and mpirun are often started by Slurm.
@@ -21,7 +23,7 @@ static RUN_BEGAN: AtomicU64 = AtomicU64::new(0);
 #[unsafe(link_section = ".init_array")]
 static MARK_RUN: extern "C" fn() = {
     extern "C" fn mark_run() {
-        if let Some(pattern) = std::env::var("CUDAPOOL_TRACE").ok().filter(|pattern| !pattern.is_empty()) {
+        if let Some(pattern) = std::env::var("CUDAPOOL_TRACE").ok().filter(|pattern| names_a_file(pattern)) {
             let mark = format!("{}:{pattern}", begin_run(&pattern));
             if std::env::var(RUN_VARIABLE).ok().as_ref() != Some(&mark) {
                 // SAFETY: a program that is linked or preloaded has no other thread yet. docs/debugging.md warns

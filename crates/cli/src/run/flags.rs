@@ -29,7 +29,7 @@ fn flag(option: &'static Setting) -> Arg {
 
 /// The program may change its folder before it opens the trace, which must still land where the user named it.
 fn anchored(pattern: &str) -> String {
-    let is_relative = !pattern.trim().is_empty() && !pattern.starts_with('/');
+    let is_relative = options::names_a_file(pattern) && !pattern.starts_with('/');
     match env::current_dir().ok().as_deref().and_then(Path::to_str) {
         Some(folder) if is_relative => format!("{}/{pattern}", folder.trim_end_matches('/').replace('%', "%%")),
         _ => pattern.to_owned(),

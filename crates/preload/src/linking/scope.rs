@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::object::{self, Object, Symbol};
-use crate::driver;
+use crate::{driver, fork};
 
 /// Every object of the process, in the order of loading.
 pub struct Objects<'a>(pub Vec<Object<'a>>);
@@ -28,12 +28,12 @@ pub fn is_preload(object: Object) -> bool {
 pub fn with_objects<T>(read: impl Fn(&Objects) -> Option<T>) -> Option<T> {
     let mut result = None;
     // SAFETY: the loader holds its list of objects still during the outer visit, and lets that thread list them again.
-    unsafe {
+    fork::while_none_starts(|| unsafe {
         object::for_each(|_, _| {
             result = read(&Objects::list());
             Break(())
         });
-    }
+    });
     result
 }
 
