@@ -9,8 +9,9 @@
  *   A block's address is always checked, so a double, interior or wild free is an error and harms nothing.
  * - A stream must be alive during the call that names it, and no longer.
  * - Blocks are aligned to 512 bytes, and hold old contents unless POOL_ZERO is asked for.
- * - Callbacks run on the calling thread, outside all of the pool's locks. They may call the pool, and must not throw.
- *   One that has just been replaced may still be running on another thread.
+ * - Callbacks run outside all of the pool's locks. They may call the pool, and must not throw. The array callback and
+ *   deleters may run on any thread that calls the pool, or on its own. One that has just been replaced may still be
+ *   running on another thread.
  * - A forked child's free of its parent's block does nothing, but gives POOL_ERROR_INVALID_VALUE for a whole
  *   allocation: a managed or exclusive block, or an array.
  *

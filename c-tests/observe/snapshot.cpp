@@ -94,3 +94,14 @@ CASE(snapshot_needs_no_driver, "host") {
   INVALID(pool_snapshot(nullptr));
   pool_snapshot_free(nullptr);
 }
+
+CASE(snapshot_counts_errors_that_no_call_could_return, "sim") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *block = take_on(stream, KiB);
+  CHECK_CONTAINS(snapshot().c_str(), R"("dropped_errors":{"count":0,"last":null})");
+  // A young stream records an event behind each free, which succeeds without it.
+  sim::fail("cuEventRecord", 1, 999, 1);
+  give_on(stream, block);
+  CHECK_CONTAINS(snapshot().c_str(), R"("dropped_errors":{"count":1,"last":"cuEventRecord failed)");
+}

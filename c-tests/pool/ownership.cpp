@@ -90,7 +90,9 @@ CASE(adopted_block_without_a_deleter_gets_its_kinds_free, "sim valgrind") {
   OK(cu::MemAlloc(&device, MiB));
   OK(cu::MemAllocManaged(&managed, MiB, 1));
   OK(cu::MemHostAlloc(&pinned, MiB, 0));
+  const size_t peak_cached = device_stats().peak_cached_bytes;
   OK(pool_adopt(device, MiB, POOL_KIND_DEVICE, nullptr, nullptr));
+  CHECK_EQ(device_stats().peak_cached_bytes, peak_cached);
   OK(pool_adopt(managed, MiB, POOL_KIND_MANAGED, nullptr, nullptr));
   OK(pool_adopt(pinned, MiB, POOL_KIND_PINNED, nullptr, nullptr));
   OK(pool_adopt(system, MiB, POOL_KIND_SYSTEM, nullptr, nullptr));

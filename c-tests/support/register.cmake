@@ -5,10 +5,11 @@
 #   brings main(), and driver.hpp). With NO_SUPPORT among the arguments it is linked to neither.
 #
 # cudapool_add_test(<name> ON <sim|gpu|host>... COMMAND <word>...
-#                   [ENV <NAME=value>...] [PRELOAD] [SERIAL] [TIMEOUT <seconds>])
+#                   [ENV <NAME=value>...] [PRELOAD] [SERIAL] [CHECKED] [TIMEOUT <seconds>])
 #   One test for each place, named <place>.<name> and labelled with the place. `sim` puts the
 #   simulated driver first on the loader's path. Exit status 77 means skipped. SERIAL is for a test
-#   that fills the card: on a GPU it runs alone.
+#   that fills the card: on a GPU it runs alone. CHECKED uses the debug build of the libraries in
+#   CUDAPOOL_DEBUG_BUILD, which asserts the lock order and the bookkeeping; any panic fails the test.
 #
 # cudapool_skip_test(<name> <place> <why>)
 #   Stands for tests that cannot be built here, so that they are reported as skipped.
@@ -17,8 +18,8 @@
 #   Runs the program under valgrind on the simulated driver. Errors and definite leaks fail it.
 #
 # cudapool_add_cases(<target> [OLD_DRIVER])
-#   One test for each line `CASE(name, "tags")` in the target's sources. With OLD_DRIVER, simulated
-#   cases run again on a CUDA 12.0 driver. The tags:
+#   One test for each line `CASE(name, "tags")` in the target's sources. Simulated cases run again
+#   CHECKED, and with OLD_DRIVER on a CUDA 12.0 driver. The tags:
 #     sim, gpu, host  where it runs
 #     backings        again with each forced BACKING (on a GPU: pages)
 #     frees           again with FREE=fence and FREE=driver
@@ -30,6 +31,7 @@
 #     child           no test of its own: another case runs it
 
 find_program(CUDAPOOL_VALGRIND valgrind)
+set(CUDAPOOL_DEBUG_BUILD "" CACHE PATH "The folder of a debug build of the libraries, such as target/debug")
 option(CUDAPOOL_VALGRIND_ALL "Run every simulated case under valgrind too" OFF)
 
 function(cudapool_test_program target)
@@ -42,23 +44,35 @@ function(cudapool_test_program target)
 endfunction()
 
 function(cudapool_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "PRELOAD;SERIAL" "TIMEOUT" "ON;COMMAND;ENV")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "PRELOAD;SERIAL;CHECKED" "TIMEOUT" "ON;COMMAND;ENV")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 60)
+  endif()
+  set(preload ${CUDAPOOL_PRELOAD_LIBRARY})
+  set(first_libraries)
+  if(arg_CHECKED AND NOT CUDAPOOL_DEBUG_BUILD)
+    cudapool_skip_test(${name} "${arg_ON}" "CUDAPOOL_DEBUG_BUILD is not set")
+    return()
+  elseif(arg_CHECKED)
+    set(preload ${CUDAPOOL_DEBUG_BUILD}/libcudapool_preload.so)
+    set(first_libraries ${CUDAPOOL_DEBUG_BUILD})
   endif()
   foreach(place IN LISTS arg_ON)
     set(test ${place}.${name})
     set(environment ${arg_ENV})
     if(arg_PRELOAD)
-      list(APPEND environment "LD_PRELOAD=${CUDAPOOL_PRELOAD_LIBRARY}")
+      list(APPEND environment "LD_PRELOAD=${preload}")
     endif()
     if(place STREQUAL "sim")
-      string(JOIN ":" loader_path ${CUDAPOOL_SIM_DIR} $ENV{LD_LIBRARY_PATH})
+      string(JOIN ":" loader_path ${first_libraries} ${CUDAPOOL_SIM_DIR} $ENV{LD_LIBRARY_PATH})
       list(APPEND environment "LD_LIBRARY_PATH=${loader_path}")
     endif()
     add_test(NAME ${test} COMMAND ${arg_COMMAND})
     set_tests_properties(${test} PROPERTIES
       LABELS ${place} ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77 TIMEOUT ${arg_TIMEOUT})
+    if(arg_CHECKED)
+      set_tests_properties(${test} PROPERTIES FAIL_REGULAR_EXPRESSION "panicked at")
+    endif()
     if(arg_SERIAL AND place STREQUAL "gpu")
       set_tests_properties(${test} PROPERTIES RUN_SERIAL TRUE)
     endif()
@@ -107,6 +121,9 @@ function(_cudapool_add_case target case tags)
   endif()
 
   cudapool_add_test(${case} ON ${places} ${run})
+  if("sim" IN_LIST tags)
+    cudapool_add_test(${case}.checked ON sim ${run} CHECKED)
+  endif()
   if("backings" IN_LIST tags)
     cudapool_add_test(${case}.pages ON ${places} ${run} ENV CUDAPOOL_BACKING=pages)
     cudapool_add_test(${case}.segments ON ${cheap_places} ${run} ENV CUDAPOOL_BACKING=segments)

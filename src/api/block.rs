@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
-use crate::base::{Address, Bytes, Result, invalid, warn};
+use crate::base::{Addr, Address, Bytes, Result, Size, invalid, warn};
 use crate::driver::{ContextHandle, StreamHandle, driver};
-use crate::pool::{self, fast};
+use crate::pool::{self, tuned};
 
 /// Runs `work` with the stream's context current.
 #[inline]
@@ -17,7 +17,7 @@ pub(super) fn on<T>(stream: &CudaStream, work: impl FnOnce(StreamHandle) -> Resu
     work(handle(stream))
 }
 
-/// Like `on`, for the pool's fast path, which needs the context only to know what a default stream means.
+/// Like `on`, for the pool's tuned path, which needs the context only to know what a default stream means.
 #[inline]
 pub(super) fn quickly_on<T>(stream: &CudaStream, work: impl FnOnce(StreamHandle) -> Option<T>) -> Option<T> {
     match handle(stream) {
@@ -45,7 +45,8 @@ pub(super) unsafe fn copy_now(to: Address, from: Address, size: Bytes, stream: &
         return Ok(());
     }
     // SAFETY: passed on from the caller, since the copy ends within this call.
-    on(stream, |handle| unsafe { driver()?.copy(to, from, size, handle) }).and_then(|()| synchronize(stream))
+    on(stream, |handle| unsafe { driver()?.copy(Addr(to), Addr(from), Size(size), handle) })
+        .and_then(|()| synchronize(stream))
 }
 
 /// Whatever keeps a stream may be sent to another thread, where the per-thread handle would mean another stream.
@@ -92,7 +93,7 @@ impl Block {
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
-        if quickly_on(&self.stream, |handle| fast::free_async_outlined(self.address, handle).then_some(())).is_none() {
+        if quickly_on(&self.stream, |handle| tuned::free_async_outlined(self.address, handle)).is_none() {
             self.if_any(|address, handle| pool::free(address, Some(handle))).unwrap_or_else(not_freed);
         }
     }

@@ -8,9 +8,9 @@ use super::block::{Block, keep, on, quickly_on};
 use super::host::WRITE;
 use super::types::{Element, Memory, size_of_many};
 use super::{Buffer, DeviceBuffer, Group};
-use crate::base::{ALIGNMENT, Address, Bytes, Kind, Result, invalid};
+use crate::base::{ALIGNMENT, Addr, Address, Bytes, Kind, Result, Size, invalid};
 use crate::driver::{StreamHandle, driver};
-use crate::pool::{self, fast};
+use crate::pool::{self, tuned};
 
 /// How to allocate. The type of the result gives the kind of memory, and the stream gives the device.
 ///
@@ -97,15 +97,15 @@ impl<'a> Request<'a> {
     #[inline]
     fn buffer<T: Element, K: Memory>(&self, stream: &Arc<CudaStream>, len: usize, zero: bool) -> Result<Buffer<T, K>> {
         let (size, kept) = (size_of_many::<T>(len)?, keep(stream)?);
-        let is_plain = K::KIND == Kind::Device && align_of::<T>() as Bytes <= ALIGNMENT && self.name.is_empty();
+        let is_plain = K::KIND == Kind::Device && align_of::<T>() as Bytes <= ALIGNMENT.0 && self.name.is_empty();
         if is_plain
             && self.is_featureless()
-            && let Some(address) = quickly_on(stream, |handle| fast::allocate_outlined(size, handle))
+            && let Some(address) = quickly_on(stream, |handle| tuned::allocate_outlined(size, handle))
         {
             let buffer = Buffer::of(Block { address, stream: kept }, len);
             if zero {
                 // SAFETY: the block is ours in this stream's order, and is freed behind the fill.
-                on(stream, |handle| unsafe { driver()?.fill(address, size, 0, handle) })?;
+                on(stream, |handle| unsafe { driver()?.fill(Addr(address), Size(size), 0, handle) })?;
             }
             return Ok(buffer);
         }
@@ -140,7 +140,7 @@ impl<'a> Request<'a> {
 
     /// `height` rows of `width` zero bytes, each starting at a multiple of 512, and the pitch between them.
     pub fn pitched(&self, stream: &Arc<CudaStream>, width: usize, height: usize) -> Result<(DeviceBuffer<u8>, usize)> {
-        let pitch = width.checked_next_multiple_of(ALIGNMENT as usize);
+        let pitch = width.checked_next_multiple_of(ALIGNMENT.0 as usize);
         let (pitch, len) = (pitch.zip(pitch.and_then(|pitch| pitch.checked_mul(height))))
             .ok_or_else(|| invalid(format!("{height} rows of {width} bytes overflow a size")))?;
         Ok((self.zeroed(stream, len)?, pitch))

@@ -5,9 +5,8 @@
 //!
 //! Blocks are allocated and freed outside the lock, so that an out-of-memory callback may evict any mirror.
 
-use parking_lot::{Mutex, MutexGuard};
-
-use crate::base::{Address, Bytes, Code, Device, Error, Kind, Result, invalid};
+use crate::base::sync::{Mutex, MutexGuard};
+use crate::base::{Addr, Address, Bytes, Code, Device, Error, Kind, Result, Size, invalid, rank};
 use crate::driver::{Driver, StreamHandle, StreamId, driver};
 use crate::pool::{self, Group, Request};
 
@@ -122,7 +121,7 @@ impl Contents {
         }
         if self.state.size > 0 {
             // SAFETY: both are sides of this size of locked mirrors, and the copy ends before the locks do.
-            unsafe { lane.driver.copy(to, from, self.state.size, lane.handle)? };
+            unsafe { lane.driver.copy(Addr(to), Addr(from), Size(self.state.size), lane.handle)? };
             lane.driver.synchronize_stream(lane.handle)?;
         }
         Ok(())
@@ -153,7 +152,9 @@ impl Contents {
     }
 }
 
-pub struct Sides(Mutex<Contents>);
+pub struct Sides(Mutex<Contents, rank::Mirror>);
+
+type Locked<'a> = MutexGuard<'a, Contents, rank::Mirror>;
 
 impl Sides {
     /// The request gives the size, alignment, name and device, and the kind of the host side, which starts as zeros and valid.
@@ -264,7 +265,7 @@ impl Sides {
     }
 
     /// Locks two different mirrors, always in the same order.
-    fn lock_with<'a>(&'a self, other: &'a Self) -> (MutexGuard<'a, Contents>, MutexGuard<'a, Contents>) {
+    fn lock_with<'a>(&'a self, other: &'a Self) -> (Locked<'a>, Locked<'a>) {
         if std::ptr::from_ref(self) < std::ptr::from_ref(other) {
             return (self.0.lock(), other.0.lock());
         }

@@ -2,13 +2,13 @@
 
 mod error;
 mod kind;
+pub(crate) mod lone;
 mod process;
+pub(crate) mod rank;
 #[cfg(test)]
 pub(crate) mod scheduled;
-pub(crate) mod solo;
 mod spin;
 pub(crate) mod sync;
-pub(crate) mod thread_line;
 mod units;
 
 pub use error::{Code, Error, Result};
@@ -16,8 +16,13 @@ pub(crate) use error::{invalid, warn};
 pub use kind::{Device, Kind};
 pub(crate) use process::{PerProcess, fork_count};
 pub(crate) use spin::{SpinGuard, SpinLock};
-pub(crate) use units::{ALIGNMENT, GIB, KIB, MAX_SIZE, MIB};
+pub(crate) use units::{ALIGNMENT, Addr, MAX_SIZE, Size};
 pub use units::{Address, Bytes, Readable};
+
+/// Keeps what is often written off the cache lines of what is only read.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct CachePadded<T>(pub T);
 
 /// Marks a branch as rare, so that the other runs straight on.
 #[cold]

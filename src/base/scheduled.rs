@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::ops::Deref;
 use std::sync::atomic::{self, Ordering};
+use std::time::Duration;
 
-use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
+use parking_lot::lock_api::{self, GuardNoSend};
 
 #[derive(Clone, Copy)]
 pub enum Turn {
@@ -14,12 +15,21 @@ pub enum Turn {
     Needed,
 }
 
-thread_local!(pub static SCHEDULER: Cell<Option<fn(Turn)>> = const { Cell::new(None) });
+thread_local! {
+    pub static SCHEDULER: Cell<Option<fn(Turn)>> = const { Cell::new(None) };
+    /// Tells apart the tasks that share this thread. It is added to the thread's id.
+    pub static TASK: Cell<usize> = const { Cell::new(0) };
+}
 
 pub fn give(turn: Turn) {
     if let Some(scheduler) = SCHEDULER.get().filter(|_| !std::thread::panicking()) {
         scheduler(turn);
     }
+}
+
+/// The library sleeps only to let another thread get on, so a task gives up its turn.
+pub fn sleep(duration: Duration) {
+    if SCHEDULER.get().is_some() { give(Turn::Needed) } else { std::thread::sleep(duration) }
 }
 
 macro_rules! atomics {
@@ -33,7 +43,8 @@ macro_rules! atomics {
                 Self(atomic::$name::new(value))
             }
 
-            /// Through `deref`, the turn would come before the value is computed, and hide a lost update.
+            /// `deref` runs before the argument is computed. In `x.store(x.load() + 1)` the switch must come after it.
+            #[allow(dead_code)]
             pub fn store(&self, value: $value, order: Ordering) {
                 self.deref().store(value, order);
             }
@@ -56,15 +67,13 @@ macro_rules! atomics {
     )*};
 }
 
-atomics!(AtomicBool(bool), AtomicI64(i64), AtomicU64(u64));
-
-pub type Mutex<T> = lock_api::Mutex<Polite, T>;
+atomics!(AtomicBool(bool), AtomicI64(i64), AtomicU32(u32), AtomicU64(u64), AtomicUsize(usize));
 
 /// Scheduled tasks share one thread, so a lock must not put that to sleep.
-pub struct Polite(parking_lot::RawMutex);
+pub struct RawMutex(parking_lot::RawMutex);
 
 // SAFETY: only the inner lock grants and ends access.
-unsafe impl RawMutex for Polite {
+unsafe impl lock_api::RawMutex for RawMutex {
     const INIT: Self = Self(parking_lot::RawMutex::INIT);
     type GuardMarker = GuardNoSend;
 

@@ -5,16 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::RwLock;
-
-use crate::base::{PerProcess, Result, invalid};
+use crate::base::sync::RwLock;
+use crate::base::{PerProcess, Result, invalid, rank};
 
 /// Shared by all types of object, so that one's handle is never another's. Small numbers stay invalid.
 static NEXT: AtomicUsize = AtomicUsize::new(1 << 48);
 
 pub(super) struct Handles<T> {
     noun: &'static str,
-    live: PerProcess<RwLock<HashMap<usize, Arc<T>>>>,
+    live: PerProcess<RwLock<HashMap<usize, Arc<T>>, rank::Leaf>>,
 }
 
 impl<T: Send + Sync> Handles<T> {

@@ -6,7 +6,7 @@ use super::boundary::{self, Out, guard, input, optional_text};
 use super::types::*;
 use crate::base::{Address, Bytes, Kind, Result, invalid, rarely};
 use crate::driver::StreamHandle;
-use crate::pool::{self, Request, fast};
+use crate::pool::{self, Request, tuned};
 
 /// Runs `call` with the request that the C struct describes.
 ///
@@ -55,7 +55,7 @@ macro_rules! malloc_on_device {
     ($ptr:ident, $size:ident, $stream:expr) => {{
         let mut cached = None;
         guard(|| {
-            cached = if $ptr.is_null() { None } else { fast::allocate($size as Bytes, $stream) };
+            cached = if $ptr.is_null() { None } else { tuned::allocate($size as Bytes, $stream) };
             Ok(())
         });
         match cached {
@@ -79,7 +79,7 @@ pub unsafe extern "C" fn pool_malloc(ptr: *mut *mut c_void, size: usize) -> pool
 /// block stays live. A pointer that is not a live block gives `POOL_ERROR_INVALID_VALUE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_free(ptr: *mut c_void) -> pool_status {
-    guard(|| fast::free(ptr as Address).unwrap_or_else(|| pool::free(ptr as Address, None)))
+    guard(|| tuned::free(ptr as Address).unwrap_or_else(|| pool::free(ptr as Address, None)))
 }
 
 /// `cudaMallocAsync`, on the stream's device. During a graph capture, the block is kept for the graph until that is
@@ -100,12 +100,11 @@ pub unsafe extern "C" fn pool_free_async(ptr: *mut c_void, stream: *mut CUstream
     // SAFETY: the header's rules.
     let stream = unsafe { boundary::stream(stream) };
     guard(|| {
-        if fast::free_async(ptr as Address, stream) {
-            Ok(())
-        } else {
-            rarely();
-            pool::free(ptr as Address, Some(stream))
+        if tuned::free_async(ptr as Address, stream).is_some() {
+            return Ok(());
         }
+        rarely();
+        pool::free(ptr as Address, Some(stream))
     })
 }
 

@@ -5,7 +5,7 @@ use std::ffi::c_uint;
 use cudarc::driver::sys::{self, CUarray_format};
 
 use super::{Driver, call, fetch};
-use crate::base::{Address, Bytes, MAX_SIZE, Result, invalid};
+use crate::base::{Addr, Bytes, Result, Size, invalid};
 
 /// The formats that the pool serves.
 const CHANNEL_SIZES: [(CUarray_format, Bytes); 8] = [
@@ -67,22 +67,22 @@ impl ArrayShape {
         }
         let factors = [self.width as Bytes, self.height.max(1) as Bytes, self.channels.into()];
         let size = factors.into_iter().try_fold(channel_size, Bytes::checked_mul);
-        size.filter(|size| (1..=MAX_SIZE).contains(size))
+        size.filter(|&size| Size(size).is_possible())
             .ok_or_else(|| invalid(format!("no array can be {} x {} elements", self.width, self.height)))
     }
 }
 
 impl Driver {
-    pub fn create_array(&self, shape: ArrayShape) -> Result<Address> {
+    pub fn create_array(&self, shape: ArrayShape) -> Result<Addr> {
         let ArrayShape { width, height, format, channels, flags } = shape;
         let raw = RawArrayShape { width, height, depth: 0, format, channels, flags };
         // SAFETY: the descriptor outlives the call.
-        unsafe { fetch!(self, cuArray3DCreate_v2(&raw)).map(|array| array as Address) }
+        unsafe { fetch!(self, cuArray3DCreate_v2(&raw)).map(|array| Addr(array as _)) }
     }
 
     /// Waits for the device.
-    pub fn destroy_array(&self, array: Address) -> Result<()> {
+    pub fn destroy_array(&self, array: Addr) -> Result<()> {
         // SAFETY: callers pass a live array, and do not use it again.
-        unsafe { call!(self, cuArrayDestroy(array as _)) }
+        unsafe { call!(self, cuArrayDestroy(array.0 as _)) }
     }
 }

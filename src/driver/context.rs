@@ -4,8 +4,8 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::CUcontext;
 
-use super::{Driver, Event, call, fetch};
-use crate::base::{Bytes, Code, Device, Error, Result};
+use super::{Driver, Event, OrCount, call, fetch};
+use crate::base::{Code, Device, Error, Result, Size};
 
 /// A context's handle. A reset keeps it, and a destroyed context's may be reused: only the id tells them apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Drop for Entered {
     fn drop(&mut self) {
         if let Some(driver) = self.0 {
             // SAFETY: this guard pushed a context. The pop can fail only once CUDA has shut down.
-            let _ = unsafe { fetch!(driver, cuCtxPopCurrent_v2()) };
+            unsafe { fetch!(driver, cuCtxPopCurrent_v2()) }.or_count();
         }
     }
 }
@@ -53,9 +53,9 @@ impl Driver {
         }
     }
 
-    pub fn total_memory(&self, device: Device) -> Result<Bytes> {
+    pub fn total_memory(&self, device: Device) -> Result<Size> {
         // SAFETY: it only writes its result.
-        unsafe { fetch!(self, cuDeviceTotalMem_v2(device.0)) }
+        unsafe { fetch!(self, cuDeviceTotalMem_v2(device.0)).map(Size) }
     }
 
     pub fn can_access_peer(&self, from: Device, to: Device) -> Result<bool> {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::{self, CUgraph};
 
-use super::{Driver, StreamHandle, call, fetch};
+use super::{Driver, OrCount, StreamHandle, call, fetch};
 use crate::base::{Code, Error, Result};
 
 /// A capture in progress, good for the call that found it.
@@ -17,13 +17,16 @@ pub struct Capture {
     graph: CUgraph,
 }
 
+/// Set on a thread of the driver's, so no test's scheduler can switch at it.
+pub type GoneFlag = AtomicBool;
+
 /// Lets this thread call the driver during a capture, and then restores the thread's mode.
 pub struct Relaxed(&'static Driver, c_uint);
 
 impl Drop for Relaxed {
     fn drop(&mut self) {
         // SAFETY: it only exchanges the mode, and cannot refuse one that it gave.
-        let _ = unsafe { call!(self.0, cuThreadExchangeStreamCaptureMode(&mut self.1)) };
+        unsafe { call!(self.0, cuThreadExchangeStreamCaptureMode(&mut self.1)) }.or_count();
     }
 }
 
@@ -60,7 +63,7 @@ impl Driver {
     }
 
     /// A flag that is set once the captured graph, its copies and its launches are all gone.
-    pub fn watch_graph(&self, capture: Capture) -> Result<Arc<AtomicBool>> {
+    pub fn watch_graph(&self, capture: Capture) -> Result<Arc<GoneFlag>> {
         const NO_DESTRUCTOR_SYNC: c_uint = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as _;
         const MOVE: c_uint = sys::CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as _;
         // It runs on a thread of the driver's, and may not call CUDA.

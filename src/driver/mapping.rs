@@ -5,10 +5,10 @@ use std::ffi::{c_int, c_uint};
 use cudarc::driver::sys;
 
 use super::{Driver, call, fetch};
-use crate::base::{Address, Bytes, Device, MIB, Result};
+use crate::base::{Addr, Device, Result, Size};
 
 /// Pages are multiples of this. A device that needs a coarser grain is served by segments.
-pub const PAGE_GRAIN: Bytes = 2 * MIB;
+pub const PAGE_GRAIN: Size = Size::mib(2);
 
 /// Physical memory. It maps only whole, but at any number of addresses.
 #[derive(Clone, Copy, Debug)]
@@ -69,47 +69,48 @@ impl Driver {
         unsafe {
             Ok(fetch!(self, cuDeviceGetAttribute(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device.0))? != 0
                 && PAGE_GRAIN
+                    .0
                     .is_multiple_of(fetch!(self, cuMemGetAllocationGranularity(&PageProperties::on(device), MINIMUM))?))
         }
     }
 
-    pub fn reserve_addresses(&self, size: Bytes) -> Result<Address> {
+    pub fn reserve_addresses(&self, size: Size) -> Result<Addr> {
         // SAFETY: it only writes its result.
-        unsafe { fetch!(self, cuMemAddressReserve(size, PAGE_GRAIN, 0, 0)) }
+        unsafe { fetch!(self, cuMemAddressReserve(size.0, PAGE_GRAIN.0, 0, 0)).map(Addr) }
     }
 
-    pub fn free_addresses(&self, start: Address, size: Bytes) -> Result<()> {
+    pub fn free_addresses(&self, start: Addr, size: Size) -> Result<()> {
         // SAFETY: the driver checks that this is a whole, empty reservation.
-        unsafe { call!(self, cuMemAddressFree(start, size)) }
+        unsafe { call!(self, cuMemAddressFree(start.0, size.0)) }
     }
 
-    pub fn create_page(&self, device: Device, size: Bytes) -> Result<PageHandle> {
+    pub fn create_page(&self, device: Device, size: Size) -> Result<PageHandle> {
         // SAFETY: the properties outlive the call.
-        unsafe { fetch!(self, cuMemCreate(size, &PageProperties::on(device), 0)).map(PageHandle) }
+        unsafe { fetch!(self, cuMemCreate(size.0, &PageProperties::on(device), 0)).map(PageHandle) }
     }
 
     /// The memory goes back once it is also unmapped everywhere.
-    pub fn release_page(&self, page: PageHandle) -> Result<()> {
+    pub fn destroy_page(&self, page: PageHandle) -> Result<()> {
         // SAFETY: the handle came from `create_page`, and callers do not use it again.
         unsafe { call!(self, cuMemRelease(page.0)) }
     }
 
-    pub fn map(&self, start: Address, size: Bytes, page: PageHandle) -> Result<()> {
+    pub fn map(&self, start: Addr, size: Size, page: PageHandle) -> Result<()> {
         // SAFETY: the driver checks that the addresses are reserved and unmapped.
-        unsafe { call!(self, cuMemMap(start, size, 0, page.0, 0)) }
+        unsafe { call!(self, cuMemMap(start.0, size.0, 0, page.0, 0)) }
     }
 
     /// It does not wait: the caller must know that no work uses these addresses.
-    pub fn unmap(&self, start: Address, size: Bytes) -> Result<()> {
+    pub fn unmap(&self, start: Addr, size: Size) -> Result<()> {
         // SAFETY: the host never touches these addresses.
-        unsafe { call!(self, cuMemUnmap(start, size)) }
+        unsafe { call!(self, cuMemUnmap(start.0, size.0)) }
     }
 
-    pub fn grant(&self, start: Address, size: Bytes, devices: impl Iterator<Item = Device>) -> Result<()> {
+    pub fn grant(&self, start: Addr, size: Size, devices: impl Iterator<Item = Device>) -> Result<()> {
         const READ_WRITE: c_uint = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as _;
         let access: Vec<_> =
             devices.map(|device| Access { location: Location::of(device), flags: READ_WRITE }).collect();
         // SAFETY: the list outlives the call, and its length is passed with it.
-        unsafe { call!(self, cuMemSetAccess(start, size, access.as_ptr(), access.len())) }
+        unsafe { call!(self, cuMemSetAccess(start.0, size.0, access.as_ptr(), access.len())) }
     }
 }

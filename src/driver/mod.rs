@@ -1,7 +1,9 @@
 //! The only code that calls CUDA. The driver is loaded at first use; one build serves 12.x and 13.x.
+#![deny(clippy::let_underscore_must_use, clippy::unused_result_ok)]
 
 mod array;
 mod context;
+mod dropped;
 mod graph;
 mod mapping;
 mod memory;
@@ -14,10 +16,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::sync::OnceCell;
 
-use crate::base::{Code, Error, PerProcess, Result};
+use crate::base::{Code, Error, PerProcess, Result, rank};
 pub use array::ArrayShape;
 pub use context::{ContextHandle, ContextId, Entered};
-pub use graph::{Capture, Relaxed as RelaxedMode};
+pub use dropped::{OrCount, dropped_errors};
+pub use graph::{Capture, GoneFlag, Relaxed as RelaxedMode};
 pub use mapping::{PAGE_GRAIN, PageHandle};
 pub use memory::IpcHandle;
 pub use stream::{Event, StreamHandle, StreamId};
@@ -28,9 +31,11 @@ const CONTEXT_EVENTS_VERSION: c_int = 12050;
 
 /// Calls a driver function, and turns a failure into an error that names it.
 macro_rules! call {
-    ($driver:expr, $name:ident($($argument:expr),*)) => {
+    ($driver:expr, $name:ident($($argument:expr),*)) => {{
+        #[cfg(test)]
+        $crate::base::scheduled::give($crate::base::scheduled::Turn::Offered);
         $driver.check(stringify!($name), ($driver.table.$name)($($argument),*))
-    };
+    }};
 }
 use call;
 
@@ -109,6 +114,7 @@ impl Driver {
 
     #[inline(always)]
     fn check(&self, name: &'static str, code: c_int) -> Result<()> {
+        rank::assert_may_call_driver();
         if code == 0 { Ok(()) } else { Err(self.error(name, code)) }
     }
 

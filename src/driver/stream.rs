@@ -2,8 +2,8 @@
 
 use cudarc::driver::sys::{self, CUevent, CUstream};
 
-use super::{ContextHandle, Driver, call, fetch};
-use crate::base::Result;
+use super::{ContextHandle, Driver, OrCount, call, fetch};
+use crate::base::{Result, rank};
 
 /// A stream as the caller names it. It is good only during that call: later it may be dead, or another stream's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +109,10 @@ impl Driver {
 
     /// An event that cannot be queried has not been seen to finish.
     pub fn event_finished(&self, event: Event) -> bool {
+        const NOT_READY: i32 = 600;
+        rank::assert_may_call_driver();
         // SAFETY: callers pass an event of a live context.
-        unsafe { (self.table.cuEventQuery)(event.0) == 0 }
+        let code = unsafe { (self.table.cuEventQuery)(event.0) };
+        code != NOT_READY && self.check("cuEventQuery", code).or_count().is_some()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Event;
-use crate::base::{Address, Bytes, Device, Kind, PerProcess, SpinLock};
+use crate::base::{Address, Bytes, Device, Kind, PerProcess, SpinLock, rank};
 
 /// Gets the size, kind and device of a request that is about to fail, and says whether to try again.
 pub type OutOfMemoryFn = dyn Fn(Bytes, Kind, Option<Device>) -> bool + Send + Sync;
@@ -16,7 +16,7 @@ pub type ArrayFn = dyn Fn(Address) + Send + Sync;
 
 pub struct Callback<F: ?Sized> {
     is_set: AtomicBool,
-    function: PerProcess<SpinLock<Option<Arc<F>>>>,
+    function: PerProcess<SpinLock<Option<Arc<F>>, rank::Leaf>>,
 }
 
 pub static OUT_OF_MEMORY: Callback<OutOfMemoryFn> = Callback::new();

@@ -1,9 +1,9 @@
-//! Statistics. A thread counts its tuned calls by itself, and folds them in before anything that depends on them.
+//! Statistics. A thread counts its tuned calls by itself, and merges them in before a figure is used.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::sync::{AtomicI64, AtomicU64};
-use crate::base::{Bytes, rarely};
+use crate::base::{Bytes, Size, rarely};
 
 /// A pool's figures. Active is what callers hold; held is what the pool has from the driver; the rest is cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,21 +44,21 @@ impl std::ops::Add for Stats {
 /// What one thread has done on the tuned path of one pool. Only that thread counts here, so loads and stores suffice.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Tally {
+pub struct ThreadCounters {
     allocations: AtomicU64,
     frees: AtomicU64,
-    /// Bytes allocated less bytes freed, and its extremes since the last fold.
+    /// Bytes allocated less bytes freed, and its extremes since the last merge.
     net: AtomicI64,
     high: AtomicI64,
     low: AtomicI64,
-    /// How much of `net` the ledger has. It changes only under the pool's lock.
-    folded: AtomicI64,
+    /// How much of `net` the pool's counters have. It changes only under the pool's lock.
+    merged: AtomicI64,
 }
 
-impl Tally {
+impl ThreadCounters {
     #[inline(always)]
-    pub fn allocated(&self, size: Bytes) {
-        let net = self.net.load(Relaxed) + size as i64;
+    pub fn allocated(&self, size: Size) {
+        let net = self.net.load(Relaxed) + size.0 as i64;
         self.allocations.store(self.allocations.load(Relaxed) + 1, Relaxed);
         self.net.store(net, Relaxed);
         if net > self.high.load(Relaxed) {
@@ -68,8 +68,8 @@ impl Tally {
     }
 
     #[inline(always)]
-    pub fn freed(&self, size: Bytes) {
-        let net = self.net.load(Relaxed) - size as i64;
+    pub fn freed(&self, size: Size) {
+        let net = self.net.load(Relaxed) - size.0 as i64;
         self.frees.store(self.frees.load(Relaxed) + 1, Relaxed);
         self.net.store(net, Relaxed);
         if net < self.low.load(Relaxed) {
@@ -81,15 +81,15 @@ impl Tally {
 
 /// The figures of one kind in one pool.
 #[derive(Clone, Default)]
-pub struct Ledger {
-    /// Lags by the tallies, so it can be below zero.
+pub struct Counters {
+    /// Lags behind the threads' counters, so it can be below zero.
     active: i64,
     peak_active: i64,
     /// The peak that the slack is measured from. A trim resets it; a user's reset of the peaks does not.
     high_water: i64,
     peak_cached: i64,
-    pub held: Bytes,
-    peak_held: Bytes,
+    held: Size,
+    peak_held: Size,
     allocations: u64,
     frees: u64,
     pub misses: u64,
@@ -99,59 +99,64 @@ pub struct Ledger {
     pub page_moves: u64,
 }
 
-impl Ledger {
+impl Counters {
+    /// The active bytes have been as much as `high` above, and `low` below, what they are here.
     #[inline(always)]
-    fn touch(&mut self, high: i64, low: i64) {
+    fn note_peaks(&mut self, high: i64, low: i64) {
         self.peak_active = self.peak_active.max(self.active + high);
         self.high_water = self.high_water.max(self.active + high);
-        self.peak_cached = self.peak_cached.max(self.held as i64 - self.active - low);
+        self.peak_cached = self.peak_cached.max(self.held.0 as i64 - self.active - low);
     }
 
     #[inline(always)]
-    pub fn allocated(&mut self, size: Bytes) {
+    pub fn allocated(&mut self, size: Size) {
         self.allocations += 1;
-        self.active += size as i64;
-        self.touch(0, 0);
+        self.active += size.0 as i64;
+        self.note_peaks(0, 0);
     }
 
     #[inline(always)]
-    pub fn freed(&mut self, size: Bytes) {
+    pub fn freed(&mut self, size: Size) {
         self.frees += 1;
-        self.active -= size as i64;
-        self.touch(0, 0);
+        self.active -= size.0 as i64;
+        self.note_peaks(0, 0);
     }
 
-    /// Brings the bytes and their peaks up to date with a tally. If its thread is counting, a peak may be missed.
-    pub fn fold(&mut self, tally: &Tally) {
-        let (net, folded) = (tally.net.load(Relaxed), tally.folded.load(Relaxed));
-        self.touch(tally.high.load(Relaxed) - folded, tally.low.load(Relaxed) - folded);
-        self.active += net - folded;
-        for figure in [&tally.high, &tally.low, &tally.folded] {
+    /// Brings the bytes and their peaks up to date with a thread's. If that thread is counting, a peak may be missed.
+    pub fn merge(&mut self, thread: &ThreadCounters) {
+        let (net, merged) = (thread.net.load(Relaxed), thread.merged.load(Relaxed));
+        self.note_peaks(thread.high.load(Relaxed) - merged, thread.low.load(Relaxed) - merged);
+        self.active += net - merged;
+        for figure in [&thread.high, &thread.low, &thread.merged] {
             figure.store(net, Relaxed);
         }
     }
 
-    /// Adds in all that a fold has not, and leaves the tally unchanged.
-    pub fn absorb(&mut self, tally: &Tally) {
-        self.active += tally.net.load(Relaxed) - tally.folded.load(Relaxed);
-        self.allocations += tally.allocations.load(Relaxed);
-        self.frees += tally.frees.load(Relaxed);
+    /// Adds in the thread's calls, and the bytes not yet merged. The thread's counters do not change.
+    pub fn add_rest(&mut self, thread: &ThreadCounters) {
+        self.active += thread.net.load(Relaxed) - thread.merged.load(Relaxed);
+        self.allocations += thread.allocations.load(Relaxed);
+        self.frees += thread.frees.load(Relaxed);
     }
 
-    pub fn grew(&mut self, size: Bytes, driver_allocations: u64) {
+    pub fn held(&self) -> Size {
+        self.held
+    }
+
+    pub fn grew(&mut self, size: Size, driver_allocations: u64) {
         self.held += size;
         self.peak_held = self.peak_held.max(self.held);
         self.driver_allocations += driver_allocations;
     }
 
-    pub fn shrank(&mut self, size: Bytes, driver_frees: u64) {
+    pub fn shrank(&mut self, size: Size, driver_frees: u64) {
         self.held -= size;
         self.driver_frees += driver_frees;
     }
 
     /// The peak of active bytes, were `size` more allocated now.
-    pub fn high_water_with(&self, size: Bytes) -> Bytes {
-        self.high_water.max(self.active + size as i64).max(0) as Bytes
+    pub fn high_water_with(&self, size: Size) -> Size {
+        Size(self.high_water.max(self.active + size.0 as i64).max(0) as Bytes)
     }
 
     pub fn reset_high_water(&mut self) {
@@ -162,22 +167,22 @@ impl Ledger {
         (self.peak_active, self.peak_cached, self.peak_held) = (0, 0, self.held);
     }
 
-    pub fn stats<'a>(&self, tallies: impl Iterator<Item = &'a Tally> + Clone) -> Stats {
+    pub fn stats<'a>(&self, threads: impl Iterator<Item = &'a ThreadCounters> + Clone) -> Stats {
         let mut all = self.clone();
-        tallies.clone().for_each(|tally| all.absorb(tally));
-        all.touch(0, 0);
-        for tally in tallies {
-            let net = tally.net.load(Relaxed);
-            all.touch(tally.high.load(Relaxed) - net, tally.low.load(Relaxed) - net);
+        threads.clone().for_each(|thread| all.add_rest(thread));
+        all.note_peaks(0, 0);
+        for thread in threads {
+            let net = thread.net.load(Relaxed);
+            all.note_peaks(thread.high.load(Relaxed) - net, thread.low.load(Relaxed) - net);
         }
-        let within = |bytes: i64, most: Bytes| (bytes.max(0) as Bytes).min(most);
+        let within = |bytes: i64, most: Size| (bytes.max(0) as Bytes).min(most.0);
         let active_bytes = within(all.active, all.held);
         Stats {
             active_bytes,
             peak_active_bytes: within(all.peak_active, all.peak_held),
-            held_bytes: all.held,
-            peak_held_bytes: all.peak_held,
-            cached_bytes: all.held - active_bytes,
+            held_bytes: all.held.0,
+            peak_held_bytes: all.peak_held.0,
+            cached_bytes: all.held.0 - active_bytes,
             peak_cached_bytes: within(all.peak_cached, all.peak_held),
             allocations: all.allocations,
             frees: all.frees,

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::{Label, callbacks, trace};
-use crate::base::{Address, Bytes, Device, Kind, PerProcess, SpinLock};
+use crate::base::{Address, Bytes, Device, Kind, PerProcess, SpinLock, rank};
 use crate::driver::StreamHandle;
 use crate::options::TRACE;
 
@@ -70,23 +70,23 @@ pub struct Event {
 }
 
 /// Whether anyone wants to hear of every event.
-pub fn is_watched() -> bool {
+pub fn is_observed() -> bool {
     callbacks::EVENT.is_set() || TRACE.is_on()
 }
 
 /// A free is emitted before its block can be reused, so that no observer sees one address live twice.
 pub fn emit(event: &Event) {
-    trace::record(event);
+    trace::log(event);
     emit_deferred();
     call_back(event);
 }
 
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
-static DEFERRED: PerProcess<SpinLock<Vec<Event>>> = PerProcess::new();
+static DEFERRED: PerProcess<SpinLock<Vec<Event>, rank::Leaf>> = PerProcess::new();
 
 /// For where a user's code may not run. The callback hears of it before the next event, or at `emit_deferred`.
 pub fn emit_under_lock(event: Event) {
-    trace::record(&event);
+    trace::log(&event);
     if callbacks::EVENT.is_set() {
         DEFERRED.get().lock().push(event);
     }
@@ -111,6 +111,6 @@ fn call_back(event: &Event) {
         && !IN_CALLBACK.replace(true)
     {
         let _leave = Leave;
-        callback(event);
+        rank::call_user(|| callback(event));
     }
 }

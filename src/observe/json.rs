@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
+use crate::base::{Addr, Size};
+
 pub enum Json {
     Null,
     Number(u64),
@@ -18,8 +20,8 @@ pub(crate) use object;
 
 impl Json {
     /// As text, since many readers hold a number in 53 bits.
-    pub fn address(address: u64) -> Self {
-        Json::Text(format!("{address:#x}"))
+    pub fn address(address: Addr) -> Self {
+        Json::Text(address.to_string())
     }
 
     pub fn list(items: impl IntoIterator<Item = Json>) -> Self {
@@ -30,6 +32,12 @@ impl Json {
 impl From<u64> for Json {
     fn from(number: u64) -> Self {
         Json::Number(number)
+    }
+}
+
+impl From<Size> for Json {
+    fn from(size: Size) -> Self {
+        Json::Number(size.0)
     }
 }
 

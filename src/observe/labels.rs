@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 
-use parking_lot::RwLock;
-
-use crate::base::{Bytes, Device, PerProcess, Result, SpinLock, invalid};
+use crate::base::sync::RwLock;
+use crate::base::{Bytes, Device, PerProcess, Result, Size, SpinLock, invalid, rank};
 
 /// The longest name, and the longest path of nested scopes, in bytes.
 pub const LONGEST: usize = 1024;
@@ -25,9 +24,16 @@ pub struct Usage {
     pub blocks: u64,
 }
 
+#[derive(Clone, Copy)]
+pub enum Change {
+    Add = 1,
+    Remove = -1,
+}
+
 impl Usage {
-    pub(crate) fn change(&mut self, size: Bytes, sign: i64) {
-        self.bytes = self.bytes.wrapping_add_signed(size as i64 * sign);
+    pub(crate) fn change(&mut self, size: Size, change: Change) {
+        let sign = change as i64;
+        self.bytes = self.bytes.wrapping_add_signed(size.0 as i64 * sign);
         self.blocks = self.blocks.wrapping_add_signed(sign);
         self.peak_bytes = self.peak_bytes.max(self.bytes);
     }
@@ -44,16 +50,15 @@ pub struct Label {
     pub c_text: &'static CStr,
     /// The enclosing scope.
     pub parent: Option<&'static Label>,
-    usages: SpinLock<Usages>,
+    usages: SpinLock<Usages, rank::Leaf>,
 }
 
 impl Label {
-    /// Counts a block in (`sign` 1) or out (-1), here and in each enclosing scope.
-    /// `device` is given for a device's own memory.
-    pub fn count(&'static self, device: Option<Device>, size: Bytes, sign: i64) {
+    /// Counts a block here and in each enclosing scope. `device` is given for a device's own memory.
+    pub fn count(&'static self, device: Option<Device>, size: Size, change: Change) {
         for label in std::iter::successors(Some(self), |label| label.parent) {
             let usages = &mut *label.usages.lock();
-            usages.total.change(size, sign);
+            usages.total.change(size, change);
             if let Some(device) = device {
                 if usages.on_devices.iter().all(|entry| entry.0 != device) {
                     usages.on_devices.push((device, Usage::default()));
@@ -62,7 +67,7 @@ impl Label {
                     .on_devices
                     .iter_mut()
                     .filter(|entry| entry.0 == device)
-                    .for_each(|entry| entry.1.change(size, sign));
+                    .for_each(|entry| entry.1.change(size, change));
             }
         }
     }
@@ -76,7 +81,7 @@ impl Label {
 }
 
 #[derive(Default)]
-pub struct Labels(RwLock<HashMap<&'static str, &'static Label>>);
+pub struct Labels(RwLock<HashMap<&'static str, &'static Label>, rank::Labels>);
 
 pub fn names() -> &'static Labels {
     static NAMES: PerProcess<Labels> = PerProcess::new();

@@ -9,6 +9,6 @@ pub mod stack;
 mod symbols;
 pub mod trace;
 
-pub use counters::{Ledger, Stats, Tally};
-pub use event::{Action, Event, Tag, emit, emit_deferred, emit_under_lock, is_watched};
-pub use labels::{Label, Usage};
+pub use counters::{Counters, Stats, ThreadCounters};
+pub use event::{Action, Event, Tag, emit, emit_deferred, emit_under_lock, is_observed};
+pub use labels::{Change, Label, Usage};

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ffi::c_void;
 
 use once_cell::race::OnceBox;
-use parking_lot::RwLock;
 
 use super::symbols::{self, Frame};
-use crate::base::PerProcess;
+use crate::base::sync::RwLock;
+use crate::base::{PerProcess, rank};
 
 /// Return addresses read, the pool's own among them, and frames shown.
 const DEEPEST: usize = 80;
@@ -22,7 +22,7 @@ pub struct Stack {
     text: OnceBox<String>,
 }
 
-static STACKS: PerProcess<RwLock<HashMap<&'static [usize], &'static Stack>>> = PerProcess::new();
+static STACKS: PerProcess<RwLock<HashMap<&'static [usize], &'static Stack>, rank::Leaf>> = PerProcess::new();
 
 impl Stack {
     /// The caller's stack. No lock is held while the loader is asked, since a library's constructor may allocate.

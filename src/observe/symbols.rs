@@ -8,9 +8,8 @@ use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::RwLock;
-
-use crate::base::{PerProcess, fork_count};
+use crate::base::sync::RwLock;
+use crate::base::{PerProcess, fork_count, rank};
 
 const LONGEST_NAME: usize = 200;
 const OWN_LIBRARIES: [&str; 2] = ["libcudapool.so", "libcudapool_preload.so"];
@@ -44,7 +43,7 @@ impl fmt::Display for Frame {
 }
 
 /// An address has several frames where calls were inlined: innermost first.
-static FRAMES: PerProcess<RwLock<HashMap<usize, &'static [Frame]>>> = PerProcess::new();
+static FRAMES: PerProcess<RwLock<HashMap<usize, &'static [Frame]>, rank::Leaf>> = PerProcess::new();
 
 pub fn frames(addresses: &[usize]) -> Vec<&'static Frame> {
     let frames_at = |&address: &usize| {

@@ -10,9 +10,8 @@ mod table;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
-
-use crate::base::{Bytes, Result, invalid, warn};
+use crate::base::sync::Mutex;
+use crate::base::{Bytes, Result, invalid, rank, warn};
 pub(crate) use parse::UNLIMITED;
 use parse::{Form, MILLION, SHARE};
 pub use table::*;
@@ -31,7 +30,7 @@ pub struct Setting {
     pub help: &'static str,
     form: Form,
     value: AtomicU64,
-    text: Mutex<String>,
+    text: Mutex<String, rank::Leaf>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

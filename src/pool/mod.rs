@@ -1,189 +1,58 @@
-//! The pool: stream order, thread caches, budgets, ownership and life cycle. docs/architecture.md gives the picture.
+//! The pool. docs/architecture.md has the picture, the states of a block, and a glossary.
 //!
-//! | To follow | Read |
-//! |---|---|
-//! | A hit | `fast`, `front`, `local`, `routes`, `slot`, `cache`, `index` |
-//! | Any other allocation | `allocate`, `obtain`, then `grow` or `pages` within the `allowance`, and `rescue` if refused |
-//! | Any other free | `free`, `wait`, `users`, `park` |
-//! | What a pool holds | `state`, `block`, `heap`, `shelf`, `stitches`, `mapping` |
-//! | Stream order | `order`, `stream`, `lanes` |
-//! | Limits, and giving memory back | `budget`, `trim`, `release`, `returns`, `janitor` |
-//! | Blocks that are more than plain | `records`, `ownership`, `group`, `ipc` |
-//! | Contexts, resets and exit | `registry`, `binding`, `context`, `life` |
-//! | Options, and looking inside | `settings`, `direct`, `debug`, `inspect`, `snapshot` |
+//! Each folder imports only from those below it in this table, and no files import each other in a circle.
+//! tests/layers.rs holds that.
 //!
-//! Locks are taken in this order: binding, mapping, a stream's timeline, a thread cache, records, a pool's state.
-//! Only the first three are ever held during a driver call, and none during a user's callback.
+//! | Folder | Job | Its lock |
+//! |---|---|---|
+//! | [`calls`] | What the Rust and C interfaces call | |
+//! | [`policy`] | Where a block comes from and goes to, and when memory goes back | |
+//! | [`backing`] | Getting memory from the driver, and giving it back | `Mapping` |
+//! | [`contexts`] | Which pool serves which context; resets; the waits of a free | `Binding` |
+//! | [`live`] | The blocks that callers hold; the debug mode | `Details`, `Watch` |
+//! | [`thread`] | Thread caches, and a thread's routes to them | `ThreadCache` |
+//! | [`registry`] | The pools, and facts about the whole process | |
+//! | [`store`] | Heaps, parking, budgets and the address index. It calls no driver | `State` |
+//! | [`order`] | Contexts, streams and graphs, and how far their work has come | `Timeline` |
+//!
+//! [`crate::base::rank`] has the order of the locks. To follow a hit, start at [`calls::tuned`]; for any other call, at
+//! [`calls::allocate`] or [`calls::free`].
 
-mod allocate;
-mod allowance;
-mod binding;
-mod block;
-mod budget;
-mod cache;
-mod context;
-mod debug;
-mod direct;
-pub mod fast;
-mod free;
-mod front;
-mod group;
-mod grow;
-mod heap;
-mod index;
-mod inspect;
-#[cfg(test)]
-mod interleavings;
-mod ipc;
-mod janitor;
-mod lanes;
-mod life;
-mod local;
-mod mapping;
-mod obtain;
+// An error that cannot be returned goes through `or_count`.
+#![deny(clippy::let_underscore_must_use)]
+
+mod backing;
+mod calls;
+mod contexts;
+mod live;
 mod order;
-mod ownership;
-mod pages;
-mod park;
-mod records;
+mod policy;
 mod registry;
-mod release;
-mod rescue;
-mod returns;
-mod routes;
-mod scratch;
-mod settings;
-mod shelf;
-mod slot;
-mod snapshot;
-mod state;
-mod stitches;
-mod stream;
-mod trim;
-mod users;
-mod wait;
+mod store;
+#[cfg(test)]
+mod tests;
+mod thread;
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
-
-use crate::base::sync::{AtomicBool, AtomicU64, Mutex};
-use crate::base::{Device, Kind, SpinGuard, SpinLock, fork_count};
-use crate::ranges::Tick;
-pub use allocate::{Request, allocate, allocate_array, allocate_pitched, reserve};
-pub use binding::{add_context, check_contexts, with_context};
-pub use block::Deleter;
-pub use budget::Limit;
-use budget::{Account, Budget};
-use context::Context;
-pub use free::free;
-pub use group::{Group, wait_for_owner};
-pub use inspect::{Breakdown, breakdown, kind_stats, name_usage, releasable, reset_peaks, scope_usage, stats};
-pub use ipc::{Shared, ipc_check, ipc_close, ipc_export, ipc_open};
-pub use local::{pop_scope, push_scope};
-pub use mapping::enable_peer_access;
-pub use order::{move_to_stream, prefetch, record_stream};
-pub use ownership::{adopt, detach, retain};
-pub use records::{BlockInfo, kind_of, query};
-pub use settings::{limit, set_array_callback, set_event_callback, set_limit, set_option, set_out_of_memory_callback};
-pub use snapshot::snapshot;
-use state::State;
-pub use trim::{Place, clear, trim};
-pub use wait::{capture_begin, capture_end};
-
-/// All memory of one context, or all system memory. A pool outlives its context, and serves the device's next one.
-struct Pool {
-    /// Its place in the registry.
-    id: u16,
-    /// `None` for the pool of system memory.
-    device: Option<Device>,
-    forks: u32,
-    context: SpinLock<Option<Arc<Context>>>,
-    state: Apart<SpinLock<State>>,
-    /// Advances with each free, under the state's lock. Whatever waits for work first reads it.
-    clock: Apart<AtomicU64>,
-    /// All work queued in the context before this tick has finished.
-    passed: AtomicU64,
-    /// How many frees were fenced, and how many of those fences have finished. While these differ, clean memory is
-    /// safe for the GPU to reuse but not to unmap.
-    fences: AtomicU64,
-    fences_passed: AtomicU64,
-    /// The pool grew past its slack while it could not return segments.
-    overgrown: AtomicBool,
-    mapping: Mutex<mapping::Mapping>,
-    returns: returns::Returns,
-}
-
-/// Keeps what is often written off the cache lines of what is only read.
-#[derive(Default)]
-#[repr(align(128))]
-struct Apart<T>(T);
-
-impl Pool {
-    fn new(id: u16, device: Option<Device>) -> Self {
-        Self {
-            id,
-            device,
-            forks: fork_count(),
-            context: SpinLock::default(),
-            state: Apart::default(),
-            clock: Apart::default(),
-            passed: AtomicU64::new(0),
-            fences: AtomicU64::new(0),
-            fences_passed: AtomicU64::new(0),
-            overgrown: AtomicBool::new(false),
-            mapping: Mutex::default(),
-            returns: returns::Returns::default(),
-        }
-    }
-
-    #[inline(always)]
-    fn lock(&self) -> SpinGuard<'_, State> {
-        self.state.0.lock()
-    }
-
-    /// Locks, and adds in this thread's cache hits, so that peaks are exact for a single thread.
-    fn lock_to_count(&self) -> SpinGuard<'_, State> {
-        let mut state = self.lock();
-        if state.is_shared() {
-            local::fold(self, state.ledger(Kind::Device))
-        } else {
-            state.fold_all()
-        }
-        state
-    }
-
-    fn now(&self) -> Tick {
-        self.clock.0.load(Acquire)
-    }
-
-    /// The state is proof that the lock is held.
-    #[inline(always)]
-    fn tick(&self, _: &State) -> Tick {
-        let tick = self.now() + 1;
-        self.clock.0.store(tick, Release);
-        tick
-    }
-
-    fn context(&self) -> Option<Arc<Context>> {
-        self.context.lock().clone()
-    }
-
-    /// Whether it came from the parent of this forked process, whose threads may have held its locks.
-    fn is_inherited(&self) -> bool {
-        self.forks != fork_count()
-    }
-
-    fn account(&self, kind: Kind) -> Account {
-        Account::of(kind, self.device)
-    }
-
-    fn budget(&self, kind: Kind) -> &'static Budget {
-        self.account(kind).budget()
-    }
-}
-
-impl PartialEq for Pool {
-    fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
-    }
-}
+pub use calls::allocate::{allocate, allocate_array, allocate_pitched, reserve};
+pub use calls::contexts::{add_context, check_contexts, enable_peer_access, wait_for_owner, with_context};
+pub use calls::free::free;
+pub use calls::group::Group;
+pub use calls::inspect::{
+    Breakdown, breakdown, kind_of, kind_stats, name_usage, query, releasable, reset_peaks, scope_usage, stats,
+};
+pub use calls::ipc::{Shared, ipc_check, ipc_close, ipc_export, ipc_open};
+pub use calls::ownership::{adopt, detach, retain};
+pub use calls::place::Place;
+pub use calls::request::Request;
+pub use calls::settings::{
+    limit, push_scope, set_array_callback, set_event_callback, set_limit, set_option, set_out_of_memory_callback,
+};
+pub use calls::snapshot::snapshot;
+pub use calls::streams::{move_to_stream, prefetch, record_stream};
+pub use calls::trim::{clear, trim};
+pub use calls::tuned;
+pub use live::find::BlockInfo;
+pub use order::gate::{capture_begin, capture_end};
+pub use store::block::Deleter;
+pub use store::budget::Limit;
+pub use thread::local::pop_scope;

@@ -1,29 +1,31 @@
 //! Lists of free ranges by size, 32 to each doubling, with bitmaps that find the next list in constant time.
 
-use super::Effort;
-use super::records::{Link, Records};
-use crate::base::{ALIGNMENT, Bytes};
+use super::effort::Effort;
+use super::node::{Lane, NodeId};
+use super::nodes::Nodes;
+use crate::base::{ALIGNMENT, MAX_SIZE, Size};
 
 const PER_DOUBLING: usize = 32;
 const BINS: usize = 32 * PER_DOUBLING;
+const _: () = assert!(bin_of(MAX_SIZE) < BINS && BINS <= u16::MAX as usize);
 
 pub(super) struct Bins {
     /// A bit for each list that is not empty.
     words: [u64; BINS / 64],
-    heads: [Link; BINS],
+    heads: [NodeId; BINS],
 }
 
 /// Rounds down: a range in a later bin is larger than every size of this one.
 #[inline(always)]
-fn bin_of(size: Bytes) -> usize {
-    let steps = size / ALIGNMENT;
+const fn bin_of(size: Size) -> usize {
+    let steps = size.0 / ALIGNMENT.0;
     let shift = (steps | PER_DOUBLING as u64).ilog2() - PER_DOUBLING.ilog2();
     shift as usize * PER_DOUBLING + (steps >> shift) as usize
 }
 
 impl Default for Bins {
     fn default() -> Self {
-        Self { words: [0; BINS / 64], heads: [Link::NONE; BINS] }
+        Self { words: [0; BINS / 64], heads: [NodeId::NONE; BINS] }
     }
 }
 
@@ -33,7 +35,7 @@ impl Bins {
     }
 
     #[inline(always)]
-    fn head(&self, bin: usize) -> Link {
+    fn head(&self, bin: usize) -> NodeId {
         self.heads[bin % BINS]
     }
 
@@ -51,25 +53,25 @@ impl Bins {
 
     /// A range that holds `size` with little to spare.
     #[inline(always)]
-    pub fn find(&self, records: &Records, size: Bytes, effort: Effort) -> Option<Link> {
+    pub fn find(&self, nodes: &Nodes, size: Size, effort: Effort) -> Option<NodeId> {
         let mut bin = bin_of(size);
         loop {
             bin = self.occupied_from(bin)?;
-            let (mut link, mut best, mut least_spare) = (self.head(bin), Link::NONE, Bytes::MAX >> 1);
+            let (mut id, mut best, mut least_spare) = (self.head(bin), NodeId::NONE, u64::MAX >> 1);
             let mut reach = effort.reach();
             while reach != 0 {
-                let node = &records[link];
+                let node = &nodes[id];
                 // A range that is too small wraps round to more than any that fits.
-                let spare = node.size.wrapping_sub(size);
+                let spare = node.size.0.wrapping_sub(size.0);
                 if spare < least_spare && (node.least <= size || effort == Effort::Exhaustive) {
-                    (best, least_spare) = (link, spare);
+                    (best, least_spare) = (id, spare);
                 }
-                (link, reach) = (node.next, reach - 1);
-                if link == Link::NONE || least_spare == 0 {
+                (id, reach) = (node.next, reach - 1);
+                if id == NodeId::NONE || least_spare == 0 {
                     break;
                 }
             }
-            if best != Link::NONE {
+            if best != NodeId::NONE {
                 return Some(best);
             }
             bin += 1;
@@ -77,7 +79,7 @@ impl Bins {
     }
 
     /// The first range of the last bin before `end` that holds any.
-    fn head_below(&self, end: usize) -> Option<Link> {
+    fn head_below(&self, end: usize) -> Option<NodeId> {
         let last = end.checked_sub(1)?;
         let mut word = last / 64;
         let mut bits = self.words[word] & (!0 >> (63 - last % 64));
@@ -88,51 +90,67 @@ impl Bins {
         Some(self.head(word * 64 + bits.ilog2() as usize))
     }
 
-    /// Where a walk over all ranges, from the largest bin down, goes after `link`; with none, where it starts.
-    pub fn walk(&self, records: &Records, link: Option<Link>) -> Option<Link> {
-        match link.map(|link| &records[link]) {
-            Some(node) if node.next != Link::NONE => Some(node.next),
+    /// Where a walk over all ranges, from the largest bin down, goes after `id`; with none, where it starts.
+    pub fn walk(&self, nodes: &Nodes, id: Option<NodeId>) -> Option<NodeId> {
+        match id.map(|id| &nodes[id]) {
+            Some(node) if node.next != NodeId::NONE => Some(node.next),
             node => self.head_below(node.map_or(BINS, |node| node.bin.into())),
         }
     }
 
     #[inline(always)]
-    pub fn link(&mut self, records: &mut Records, link: Link) {
-        self.link_in(records, link, bin_of(records[link].size));
+    pub fn link(&mut self, nodes: &mut Nodes, id: NodeId) {
+        self.link_in(nodes, id, bin_of(nodes[id].size));
     }
 
     #[inline(always)]
-    fn link_in(&mut self, records: &mut Records, link: Link, bin: usize) {
+    fn link_in(&mut self, nodes: &mut Nodes, id: NodeId, bin: usize) {
         let bin = bin % BINS;
-        let head = std::mem::replace(&mut self.heads[bin], link);
-        let node = &mut records[link];
-        (node.bin, node.previous, node.next) = (bin as u16, Link::NONE, head);
-        records[head].previous = link;
+        let head = std::mem::replace(&mut self.heads[bin], id);
+        let node = &mut nodes[id];
+        (node.bin, node.previous, node.next) = (bin as u16, NodeId::NONE, head);
+        nodes[head].previous = id;
         self.words[bin / 64] |= 1 << (bin % 64);
     }
 
     #[inline(always)]
-    pub fn unlink(&mut self, records: &mut Records, link: Link) {
-        let node = &records[link];
+    pub fn unlink(&mut self, nodes: &mut Nodes, id: NodeId) {
+        let node = &nodes[id];
         let (bin, previous, next) = (usize::from(node.bin) % BINS, node.previous, node.next);
-        records[next].previous = previous;
-        if previous != Link::NONE {
-            records[previous].next = next;
+        nodes[next].previous = previous;
+        if previous != NodeId::NONE {
+            nodes[previous].next = next;
             return;
         }
         self.heads[bin] = next;
-        if next == Link::NONE {
+        if next == NodeId::NONE {
             self.words[bin / 64] &= !(1 << (bin % 64));
         }
     }
 
     /// Moves a range whose size has changed to its new list, if that is another.
     #[inline(always)]
-    pub fn relink(&mut self, records: &mut Records, link: Link) {
-        let bin = bin_of(records[link].size);
-        if bin != usize::from(records[link].bin) {
-            self.unlink(records, link);
-            self.link_in(records, link, bin);
+    pub fn relink(&mut self, nodes: &mut Nodes, id: NodeId) {
+        let bin = bin_of(nodes[id].size);
+        if bin != usize::from(nodes[id].bin) {
+            self.unlink(nodes, id);
+            self.link_in(nodes, id, bin);
         }
+    }
+
+    /// Panics unless the lists are sound and hold only ranges of `lane`. It returns how many they hold.
+    pub fn check(&self, nodes: &Nodes, lane: Lane) -> usize {
+        let mut count = 0;
+        for (bin, &head) in self.heads.iter().enumerate() {
+            assert_eq!(self.words[bin / 64] >> (bin % 64) & 1 != 0, head != NodeId::NONE, "the bit of bin {bin}");
+            let (mut previous, mut id) = (NodeId::NONE, head);
+            while id != NodeId::NONE {
+                let node = &nodes[id];
+                assert_eq!((node.lane, node.previous), (lane, previous), "{node:?}");
+                assert_eq!((bin_of(node.size) % BINS, node.bin.into()), (bin, bin), "{node:?}");
+                (previous, id, count) = (id, node.next, count + 1);
+            }
+        }
+        count
     }
 }

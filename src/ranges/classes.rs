@@ -1,22 +1,24 @@
 //! Size classes of small blocks: steps of 512 bytes up to 16 KiB, then 16 to each doubling.
 
-use crate::base::{ALIGNMENT, Bytes, MIB};
+use crate::base::{ALIGNMENT, Size};
 
 /// Blocks up to this size are small: they have a class, and live apart from large ones.
-pub const LARGEST_SMALL: Bytes = MIB;
+pub const LARGEST_SMALL: Size = Size::mib(1);
 pub const CLASSES: usize = 128;
-const STEPS: usize = (LARGEST_SMALL / ALIGNMENT) as usize;
+const STEPS: usize = (LARGEST_SMALL.0 / ALIGNMENT.0) as usize;
 
 /// Always below `CLASSES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Class(u8);
+
+const _: () = assert!(CLASSES <= 1 << u8::BITS);
 
 static SIZES: [u32; CLASSES] = {
     let mut sizes = [0; CLASSES];
     let mut class = 0;
     while class < CLASSES {
         let steps = if class < 16 { class + 1 } else { (class % 16 + 17) << (class / 16 - 1) };
-        sizes[class] = steps as u32 * ALIGNMENT as u32;
+        sizes[class] = steps as u32 * ALIGNMENT.0 as u32;
         class += 1;
     }
     sizes
@@ -37,8 +39,8 @@ static BY_STEPS: [Class; STEPS] = {
 impl Class {
     /// The smallest class that holds `size`, which is from 1 to `LARGEST_SMALL`.
     #[inline(always)]
-    pub fn of(size: Bytes) -> Self {
-        BY_STEPS[((size - 1) / ALIGNMENT) as usize % STEPS]
+    pub fn of(size: Size) -> Self {
+        BY_STEPS[((size.0 - 1) / ALIGNMENT.0) as usize % STEPS]
     }
 
     #[inline(always)]
@@ -52,20 +54,20 @@ impl Class {
     }
 
     #[inline(always)]
-    pub fn size(self) -> Bytes {
-        SIZES[self.index()].into()
+    pub fn size(self) -> Size {
+        Size(SIZES[self.index()].into())
     }
 }
 
 /// The size of the block that serves a request of `size`.
 #[inline(always)]
-pub fn block_size(size: Bytes) -> Bytes {
+pub fn block_size(size: Size) -> Size {
     if size <= LARGEST_SMALL { Class::of(size).size() } else { large_block_size(size) }
 }
 
 #[inline(always)]
-pub fn large_block_size(size: Bytes) -> Bytes {
-    (size + ALIGNMENT - 1) & !(ALIGNMENT - 1)
+pub fn large_block_size(size: Size) -> Size {
+    Size((size.0 + ALIGNMENT.0 - 1) & !(ALIGNMENT.0 - 1))
 }
 
 #[cfg(test)]
@@ -74,7 +76,7 @@ mod tests {
 
     #[test]
     fn each_size_gets_the_smallest_class_that_holds_it() {
-        for size in 1..=LARGEST_SMALL {
+        for size in (1..=LARGEST_SMALL.0).map(Size) {
             let class = Class::of(size);
             assert!(class.size() >= size);
             assert!(class.index() == 0 || Class::at(class.index() - 1).size() < size);

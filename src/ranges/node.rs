@@ -1,13 +1,19 @@
-//! The record of one range. Records live on the host, never inside the memory that they describe.
+//! A node describes one range. Nodes live on the host, never inside the memory that they describe.
 
-use super::records::Link;
-use crate::base::{Address, Bytes};
+use crate::base::{Addr, Size};
 
 /// A point on a pool's clock, which advances with every free.
-pub type Tick = u64;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tick(pub u64);
+
+impl Tick {
+    /// Before the first free.
+    pub const START: Tick = Tick(0);
+    pub const END: Tick = Tick(u64::MAX);
+}
 
 /// Who may use a free range at once. Only ranges of the same lane merge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane(pub u32);
 
 impl Lane {
@@ -19,7 +25,7 @@ impl Lane {
     pub const FIRST_STREAM: Lane = Lane(2);
     /// Handed out.
     pub(super) const TAKEN: Lane = Lane(u32::MAX);
-    /// A record that describes nothing.
+    /// A node that describes nothing.
     pub(super) const UNUSED: Lane = Lane(u32::MAX - 1);
 
     /// The lanes that a request of this one may use, each once.
@@ -29,61 +35,48 @@ impl Lane {
 
     /// Whether ranges here are memory that no caller holds.
     pub(super) fn is_idle(self) -> bool {
-        (Lane::CLEAN.0..Lane::UNUSED.0).contains(&self.0)
+        (Lane::CLEAN..Lane::UNUSED).contains(&self)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NodeId(pub u32);
+
+impl NodeId {
+    /// Stands for "no neighbour". Its node is in no lane, and may be written, which spares a branch at every link.
+    pub(super) const NONE: NodeId = NodeId(0);
+}
 
 #[derive(Clone, Copy, Debug)]
 #[repr(align(64))]
 pub struct Node {
-    pub start: Address,
-    pub size: Bytes,
+    pub start: Addr,
+    pub size: Size,
     /// When the last of these bytes was freed.
     pub tick: Tick,
     /// Smaller requests are not placed here, so that they cannot pin a huge segment.
-    pub least: Bytes,
+    pub least: Size,
     pub lane: Lane,
     /// Neighbours by address, within one span.
-    pub(super) before: Link,
-    pub(super) after: Link,
+    pub before: NodeId,
+    pub after: NodeId,
     /// Neighbours in a bin's list.
-    pub(super) previous: Link,
-    pub(super) next: Link,
+    pub(super) previous: NodeId,
+    pub(super) next: NodeId,
     pub(super) bin: u16,
 }
 
+const _: () = assert!(size_of::<Node>() == 64, "a node fills one cache line");
+
 impl Node {
-    pub(super) const UNUSED: Node = Node { lane: Lane::UNUSED, ..Node::taken(0, 0, 0) };
+    pub(super) const UNUSED: Node = Node { lane: Lane::UNUSED, ..Node::taken(Addr(0), Size::ZERO, Size::ZERO) };
 
-    pub(super) const fn taken(start: Address, size: Bytes, least: Bytes) -> Self {
-        let none = Link::NONE;
-        Self {
-            start,
-            size,
-            tick: 0,
-            least,
-            lane: Lane::TAKEN,
-            before: none,
-            after: none,
-            previous: none,
-            next: none,
-            bin: 0,
-        }
+    pub(super) const fn taken(start: Addr, size: Size, least: Size) -> Self {
+        let (tick, lane, none) = (Tick::START, Lane::TAKEN, NodeId::NONE);
+        Self { start, size, tick, least, lane, before: none, after: none, previous: none, next: none, bin: 0 }
     }
 
-    pub fn end(&self) -> Address {
+    pub fn end(&self) -> Addr {
         self.start + self.size
-    }
-
-    /// With no neighbour, it names a record that is in no lane.
-    pub fn before(&self) -> NodeId {
-        self.before.id()
-    }
-
-    pub fn after(&self) -> NodeId {
-        self.after.id()
     }
 }

@@ -2,11 +2,12 @@
 
 use proptest::prelude::*;
 
+use super::node::Node;
 use super::*;
-use crate::base::ALIGNMENT;
+use crate::base::{ALIGNMENT, Addr, Size};
 
 const CELLS: usize = 700;
-const BASE: Address = 1 << 40;
+const BASE: Addr = Addr(1 << 40);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Cell {
@@ -20,7 +21,7 @@ enum Step {
     Take(Lane, u64),
     TakePart(Lane, u64),
     Put(usize, Lane, bool),
-    Settle(Lane, Tick),
+    Settle(Lane, u64),
     Fuse(Lane),
 }
 
@@ -41,6 +42,7 @@ fn cells(node: &Node) -> std::ops::Range<usize> {
 
 /// Free ranges cover exactly the free cells, and never understate the work pending on one.
 fn check(ranges: &Ranges, shadow: &[Cell]) {
+    ranges.check();
     let mut covered = 0;
     for lane in (1..4).map(Lane) {
         for node in ranges.free_in(lane).map(|id| &ranges[id]) {
@@ -52,7 +54,7 @@ fn check(ranges: &Ranges, shadow: &[Cell]) {
         }
     }
     assert_eq!(covered, shadow.iter().filter(|&&cell| cell != Cell::Taken).count());
-    assert_eq!(covered as u64 * ALIGNMENT, ranges.idle_runs().map(|run| run.1).sum::<u64>());
+    assert_eq!(ALIGNMENT * covered as u64, ranges.idle_runs().map(|run| run.1).sum::<Size>());
 }
 
 proptest! {
@@ -61,23 +63,23 @@ proptest! {
     #[test]
     fn placement_agrees_with_a_shadow_map(steps in prop::collection::vec(step(), 1..250)) {
         let mut ranges = Ranges::default();
-        let span = ranges.add_span(BASE, CELLS as u64 * ALIGNMENT, 0);
-        ranges.put(span, Lane::CLEAN, 0);
-        let (mut shadow, mut live) = (vec![Cell::Free(Lane::CLEAN, 0); CELLS], Vec::new());
-        for (now, step) in (1..).zip(steps) {
+        let span = ranges.add_span(BASE, ALIGNMENT * CELLS as u64, Size::ZERO);
+        ranges.put(span, Lane::CLEAN, Tick::START);
+        let (mut shadow, mut live) = (vec![Cell::Free(Lane::CLEAN, Tick::START); CELLS], Vec::new());
+        for (now, step) in (1..).map(Tick).zip(steps) {
             let mut taken = None;
             match step {
                 Step::Take(lane, count) => {
                     ranges.fuse(lane, Effort::Exhaustive);
-                    let size = count * ALIGNMENT;
+                    let size = ALIGNMENT * count;
                     let fits = [lane, Lane::CLEAN].iter().any(|&lane| ranges.free_in(lane).any(|id| ranges[id].size >= size));
                     taken = ranges.take(lane, size, Effort::Exhaustive).map(|id| (id, lane));
                     prop_assert_eq!(taken.map(|(id, _)| ranges[id].size), fits.then_some(size));
                 }
                 Step::TakePart(lane, skip) => {
-                    let roomy = ranges.free_in(lane).find(|&id| ranges[id].size > skip * ALIGNMENT);
+                    let roomy = ranges.free_in(lane).find(|&id| ranges[id].size > ALIGNMENT * skip);
                     taken = roomy.map(|id| {
-                        (ranges.take_part(id, ranges[id].start + skip * ALIGNMENT, ALIGNMENT), lane)
+                        (ranges.take_part(id, ranges[id].start + ALIGNMENT * skip, ALIGNMENT), lane)
                     });
                 }
                 Step::Put(which, lane, merge) if !live.is_empty() => {
@@ -87,10 +89,10 @@ proptest! {
                 }
                 Step::Put(..) => {}
                 Step::Settle(lane, age) => {
-                    let finished = now - age.min(now);
+                    let finished = Tick(now.0.saturating_sub(age));
                     for cell in &mut shadow {
                         if matches!(*cell, Cell::Free(owner, tick) if owner == lane && tick <= finished) {
-                            *cell = Cell::Free(Lane::CLEAN, 0);
+                            *cell = Cell::Free(Lane::CLEAN, Tick::START);
                         }
                     }
                     ranges.settle(lane, finished);
@@ -107,10 +109,10 @@ proptest! {
             check(&ranges, &shadow);
         }
         for id in live {
-            ranges.put(id, Lane::CLEAN, 0);
+            ranges.put(id, Lane::CLEAN, Tick::START);
         }
-        (2..4).for_each(|lane| ranges.settle(Lane(lane), Tick::MAX));
-        let whole = ranges.take(Lane::CLEAN, CELLS as u64 * ALIGNMENT, Effort::Quick);
+        (2..4).for_each(|lane| ranges.settle(Lane(lane), Tick::END));
+        let whole = ranges.take(Lane::CLEAN, ALIGNMENT * CELLS as u64, Effort::Quick);
         prop_assert!(whole.is_some_and(|id| ranges.is_whole_span(id)));
     }
 }
@@ -118,9 +120,9 @@ proptest! {
 #[test]
 fn a_small_request_enters_a_huge_span_only_as_a_last_resort() {
     let mut ranges = Ranges::default();
-    let span = ranges.add_span(BASE, 1 << 30, 1 << 27);
-    ranges.put(span, Lane::CLEAN, 0);
-    assert!(ranges.take(Lane::CLEAN, 1 << 21, Effort::Careful).is_none());
-    assert!(ranges.take(Lane::CLEAN, 1 << 27, Effort::Quick).is_some());
-    assert!(ranges.take(Lane::CLEAN, 1 << 21, Effort::Exhaustive).is_some());
+    let span = ranges.add_span(BASE, Size::gib(1), Size::mib(128));
+    ranges.put(span, Lane::CLEAN, Tick::START);
+    assert!(ranges.take(Lane::CLEAN, Size::mib(2), Effort::Careful).is_none());
+    assert!(ranges.take(Lane::CLEAN, Size::mib(128), Effort::Quick).is_some());
+    assert!(ranges.take(Lane::CLEAN, Size::mib(2), Effort::Exhaustive).is_some());
 }

@@ -3,14 +3,12 @@
 use std::fs::read_to_string;
 use std::path::{Path, PathBuf};
 
-use crate::base::Bytes;
-
 /// The lowest limit of the process's group and those above it, as far as they can be seen.
-pub fn memory_limit() -> Option<Bytes> {
+pub fn memory_limit() -> Option<u64> {
     lowest_limit(&read_to_string("/proc/self/cgroup").ok()?, &read_to_string("/proc/self/mountinfo").ok()?)
 }
 
-fn lowest_limit(memberships: &str, mounts: &str) -> Option<Bytes> {
+fn lowest_limit(memberships: &str, mounts: &str) -> Option<u64> {
     mounts.lines().filter_map(Hierarchy::parse).filter_map(|hierarchy| hierarchy.limit(memberships)).min()
 }
 
@@ -41,7 +39,7 @@ impl Hierarchy {
     }
 
     /// `memberships` has a line `ID:CONTROLLERS:GROUP` for each tree.
-    fn limit(&self, memberships: &str) -> Option<Bytes> {
+    fn limit(&self, memberships: &str) -> Option<u64> {
         let group = memberships.lines().find_map(|line| {
             let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
             (if self.is_unified { controllers.is_empty() } else { lists_memory(controllers) }).then_some(group)
@@ -63,7 +61,7 @@ mod tests {
     use super::*;
 
     /// The limit in a tree with these files. `mount` is the top group and the file system's fields.
-    fn limit_with(memberships: &str, (top, file_system): (&str, &str), files: &[(&str, &str)]) -> Option<Bytes> {
+    fn limit_with(memberships: &str, (top, file_system): (&str, &str), files: &[(&str, &str)]) -> Option<u64> {
         let folder = tempfile::Builder::new().prefix("c group").tempdir().unwrap();
         for (name, text) in files {
             let file = folder.path().join(name);

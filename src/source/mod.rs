@@ -3,12 +3,14 @@
 mod cgroup;
 mod system;
 
-use crate::base::{Address, Bytes, Kind, Result};
+use crate::base::{Addr, Kind, Result, Size};
 use crate::driver::{ArrayShape, driver};
 pub use system::{host_memory, map_zeroed};
 
 /// `CU_MEMHOSTALLOC_WRITECOMBINED`.
 pub const WRITE_COMBINED: u32 = 4;
+/// How many ways there are to combine `cuMemHostAlloc`'s three flags.
+pub const PINNED_FLAG_SETS: u32 = 8;
 /// `CU_MEM_ATTACH_GLOBAL`.
 pub const ATTACH_GLOBAL: u32 = 1;
 
@@ -46,12 +48,12 @@ impl Source {
     }
 
     /// How many addresses an allocation of `size` covers. An array has only its handle.
-    pub fn addresses_of(self, size: Bytes) -> Bytes {
-        if self.kind() == Kind::Array { 1 } else { size }
+    pub fn addresses_of(self, size: Size) -> Size {
+        if self.kind() == Kind::Array { Size(1) } else { size }
     }
 
     /// One allocation, in the current context. Pages are placed by the pool, so a lone one is a segment.
-    pub fn allocate(self, size: Bytes) -> Result<Address> {
+    pub fn allocate(self, size: Size) -> Result<Addr> {
         match self {
             Source::Segments | Source::Pages => driver()?.allocate(size),
             Source::Pinned(flags) => driver()?.allocate_pinned(size, flags),
@@ -65,7 +67,7 @@ impl Source {
     ///
     /// # Safety
     /// It must be a whole allocation of this source, which nothing uses again.
-    pub unsafe fn free(self, address: Address, size: Bytes) -> Result<()> {
+    pub unsafe fn free(self, address: Addr, size: Size) -> Result<()> {
         match self {
             Source::Segments | Source::Pages | Source::Managed(_) => driver()?.free(address),
             Source::Pinned(_) => driver()?.free_pinned(address),

@@ -97,7 +97,7 @@ fn views_and_moves_keep_order() {
 }
 
 #[test]
-fn a_plain_buffer_takes_the_fast_path() {
+fn a_plain_buffer_takes_the_tuned_path() {
     with_streams(|stream, _| {
         let churn = || (0..500).try_for_each(|_| DeviceBuffer::<f32>::zeroed(stream, 100).map(drop));
         churn()?;

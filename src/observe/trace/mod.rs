@@ -14,11 +14,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::Thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use parking_lot::Mutex;
-
 use super::stack::Stack;
 use super::{Action, Event};
-use crate::base::{PerProcess, SpinLock};
+use crate::base::sync::Mutex;
+use crate::base::{PerProcess, SpinLock, rank};
 use crate::options::{TRACE, TRACE_STACKS};
 use file::TraceFile;
 
@@ -47,15 +46,15 @@ struct Output {
 #[derive(Default)]
 struct Tracer {
     /// Taken before `queue`, so that batches reach the file in order.
-    output: Mutex<Output>,
-    queue: SpinLock<Queue>,
+    output: Mutex<Output, rank::TraceFile>,
+    queue: SpinLock<Queue, rank::TraceQueue>,
     writer: OnceLock<Option<Thread>>,
     is_exiting: AtomicBool,
 }
 
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 
-pub(super) fn record(event: &Event) {
+pub(super) fn log(event: &Event) {
     if !TRACE.is_on() {
         return;
     }

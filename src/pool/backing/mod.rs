@@ -1,0 +1,7 @@
+//! Gets memory from the driver, and gives it back. The pool's context must be current.
+
+pub mod grow;
+pub mod mapping;
+pub mod pages;
+pub mod segments;
+pub mod whole;

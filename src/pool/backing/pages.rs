@@ -1,0 +1,123 @@
+//! Growth of the pages backing: in place where the slack permits, and otherwise by stitching idle pages together.
+
+use super::mapping::Mapper;
+use crate::base::{Kind, Result, Size};
+use crate::driver::PAGE_GRAIN;
+use crate::pool::registry::pool::Pool;
+use crate::pool::store::block::{Block, Need, Obtained, Origin};
+use crate::pool::store::heap::{Extent, HeapId};
+use crate::pool::store::slack::Fit;
+use crate::pool::store::stitches::{Page, Stitch, Use, Vacancies};
+use crate::pool::thread::local::lock_to_count;
+use crate::ranges::{Effort, Lane, NodeId, Tick};
+use crate::source::Source;
+
+/// A mapping costs the same whatever its size, but a partly live page can be neither stitched nor given back. So pages
+/// start small, and grow with the pool and the request. Under a limit they stay a small share of it.
+const LARGEST_PAGE: Size = Size::mib(32);
+const PAGES_PER_POOL: u64 = 512;
+const PAGES_PER_REQUEST: u64 = 8;
+const PAGES_PER_LIMIT: u64 = 768;
+/// Unless memory is short, a stitch is only for a block this large, and must save this share of it.
+const SMALLEST_STITCH: Size = Size::mib(32);
+const STITCHED_PER_SAVED: u64 = 32;
+
+/// What to do next for a need. What it names has been taken out of the heap.
+enum Step {
+    Take(Block),
+    Reserve,
+    /// Map pages of this size all over this former hole.
+    Extend(NodeId, Size),
+    Stitch(Vec<Page>, Vec<NodeId>),
+}
+
+pub fn grow(pool: &Pool, need: &Need, heap: HeapId, fit: Fit) -> Result<Obtained> {
+    let mut mapper = Mapper::lock(pool);
+    let mut is_miss = false;
+    loop {
+        match next_step(pool, need, heap, fit) {
+            Step::Take(block) => return Ok(Obtained { block, is_miss }),
+            Step::Reserve => mapper.reserve_addresses(heap, need.size)?,
+            Step::Extend(site, page_size) => {
+                extend(&mut mapper, heap, site, page_size, need.lane())?;
+                is_miss = true;
+            }
+            Step::Stitch(pages, nodes) => return stitch(&mut mapper, need, heap, pages, nodes).map(Obtained::miss),
+        }
+    }
+}
+
+fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
+    let budget = pool.budget(Kind::Device);
+    let mut state = lock_to_count(pool);
+    if let Some(block) = state.take(need, Effort::Careful) {
+        return Step::Take(block);
+    }
+    let held = state.held(Kind::Device);
+    let allowed = state.allowed(Kind::Device, need.size).saturating_sub(held);
+    let spare = if fit == Fit::Roomy { allowed.min(budget.room()) } else { Size::ZERO };
+    let heap = state.heap_mut(id);
+    let Some((mut missing, hole)) = heap.best_hole(need.lane(), need.size) else { return Step::Reserve };
+
+    if missing > spare && id.is_large() && (fit == Fit::Tight || need.size >= SMALLEST_STITCH) {
+        let vacancies = Vacancies::of(heap, need.lane());
+        let (pages, idle) = enough_of(vacancies.pages(heap), need.size);
+        let lacking = need.size.saturating_sub(idle).round_up(PAGE_GRAIN);
+        let saved = missing.saturating_sub(lacking.max(spare));
+        if fit == Fit::Tight || saved >= need.size / STITCHED_PER_SAVED {
+            match vacancies.take(heap, &pages, need.size) {
+                Some(nodes) => return Step::Stitch(pages, nodes),
+                // Map only what the idle pages lack. The next step stitches them all.
+                None => missing = missing.min(lacking),
+            }
+        }
+    }
+
+    let largest = LARGEST_PAGE.min(budget.most_held() / PAGES_PER_LIMIT);
+    let page_size = |size: Size| size.min(largest).round_down(PAGE_GRAIN).max(PAGE_GRAIN);
+    let step = page_size(held / PAGES_PER_POOL);
+    let roomy = missing.round_up(step);
+    let size = if roomy <= spare.min(heap.ranges[hole].size) { roomy } else { missing };
+    Step::Extend(heap.ranges.take_front(hole, size), step.max(page_size(need.size / PAGES_PER_REQUEST)))
+}
+
+/// The first pages that together hold `size`, or all if they do not; and their total size.
+fn enough_of(pages: Vec<Page>, size: Size) -> (Vec<Page>, Size) {
+    let mut total = Size::ZERO;
+    let enough = pages.into_iter().take_while(|page| (total < size).then(|| total += page.size).is_some()).collect();
+    (enough, total)
+}
+
+/// Backs a former hole with new pages, and frees it next to what `lane` may use.
+fn extend(mapper: &mut Mapper, id: HeapId, site: NodeId, page_size: Size, lane: Lane) -> Result<()> {
+    let pool = mapper.pool;
+    let range = pool.lock().heaps()[id].ranges[site];
+    let offsets = (0..).map(|count| page_size * count).take_while(|&offset| offset < range.size);
+    let sizes: Vec<_> = offsets.map(|offset| page_size.min(range.size - offset)).collect();
+    let made = pool.budget(Kind::Device).spend(range.size, || mapper.map_new(range.start, &sizes));
+    let mut state = lock_to_count(pool);
+    let (pages, charge) = made.inspect_err(|_| {
+        state.heap_mut(id).ranges.put(site, Lane::HOLE, Tick::START);
+    })?;
+    state.hold(Kind::Device, charge, sizes.len() as u64);
+    let heap = state.heap_mut(id);
+    heap.extents.extend(pages.iter().map(|page| (page.home, Extent { size: page.size, page: Some(page.handle) })));
+    let grown = heap.ranges.put(site, Lane::CLEAN, Tick::START);
+    heap.ranges.fuse_run(grown, lane);
+    Ok(())
+}
+
+fn stitch(mapper: &mut Mapper, need: &Need, heap: HeapId, pages: Vec<Page>, nodes: Vec<NodeId>) -> Result<Block> {
+    let pool = mapper.pool;
+    mapper.unmap_surplus();
+    let mapped = mapper.map_again(&pages);
+    let mut state = lock_to_count(pool);
+    let (start, reserved) = mapped.inspect_err(|_| {
+        let (tick, stream) = (state.tick(), need.stream.map(|(stream, _)| &**stream));
+        nodes.iter().for_each(|&node| state.heap_mut(heap).put(node, stream, tick));
+    })?;
+    state.counters(Kind::Device).page_moves += pages.len() as u64;
+    state.note_churn(Kind::Device, need.size, need.size);
+    state.stitches_mut().add(Stitch { start, reserved, pages, state: Use::Live(nodes) });
+    Ok(Block { pool: pool.id, source: Source::Pages, address: start, size: need.size, origin: Origin::Stitched })
+}

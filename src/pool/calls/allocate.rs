@@ -1,0 +1,201 @@
+//! The general allocation: any kind, with any feature.
+
+use super::process::{inspect_blocks_at_exit, start};
+use super::request::{Placed, Request};
+use super::tuned;
+use crate::base::{ALIGNMENT, Addr, Address, Bytes, Code, Error, Kind, Result, Size, rank};
+use crate::driver::{ArrayShape, driver};
+use crate::observe::{self, Action, Tag, callbacks, labels};
+use crate::options;
+use crate::pool::backing::whole;
+use crate::pool::live::debug::{self, Custody};
+use crate::pool::live::details::{self, Details};
+use crate::pool::live::users::Users;
+use crate::pool::order::ticket::Order;
+use crate::pool::policy::dispose::dispose;
+use crate::pool::policy::obtain::{obtain, obtain_direct, reuse_scratch};
+use crate::pool::policy::out_of_memory::explain;
+use crate::pool::policy::recycle::abandon;
+use crate::pool::registry::pool::Pool;
+use crate::pool::registry::pools::pool_by_id;
+use crate::pool::store::block::{Block, Need, Obtained, Origin};
+use crate::pool::store::whole_blocks::Whole;
+use crate::pool::thread::local::{self, lock_to_count};
+use crate::source::Source;
+
+/// A new block.
+pub fn allocate(request: &Request) -> Result<Address> {
+    let source = request.source()?;
+    if matches!(source, Source::Pinned(_))
+        && let Request { alignment: 0, name: "", device: None, stream: None, zero: false, exclusive: false, .. } =
+            request
+        && let Some(address) = tuned::allocate_pinned(Size(request.size), source)
+    {
+        return Ok(address.0);
+    }
+    allocate_from(source, request)
+}
+
+/// A CUDA array's handle. The request gives the name, device and stream.
+pub fn allocate_array(shape: ArrayShape, request: &Request) -> Result<Address> {
+    let Request { name, device, stream, .. } = *request;
+    let (source, size) = (Source::Array(shape), shape.size()?);
+    if let ("", None, None) = (name, device, stream)
+        && let Some(address) = tuned::allocate_array(source, Size(size))
+    {
+        return Ok(address.0);
+    }
+    allocate_from(source, &Request { size, kind: Kind::Array, name, device, stream, ..Request::default() })
+}
+
+/// `height` rows of `request.size` bytes, each starting at a multiple of 512. It returns the block and the pitch.
+pub fn allocate_pitched(request: &Request, height: u64) -> Result<(Address, Bytes)> {
+    let pitch = request.size.checked_next_multiple_of(ALIGNMENT.0);
+    let (pitch, size) = pitch.and_then(|pitch| Some((pitch, pitch.checked_mul(height)?))).ok_or_else(|| {
+        Request { size: Bytes::MAX, ..*request }.emit_unplaced(request.tag_of_refusal());
+        Error::new(Code::OUT_OF_MEMORY, format!("{height} rows of {} bytes overflow a size", request.size))
+    })?;
+    Ok((allocate(&Request { size, ..*request })?, pitch))
+}
+
+fn allocate_from(source: Source, request: &Request) -> Result<Address> {
+    start();
+    request.padding()?;
+    let tag = Tag { name: labels::name(request.name)?, scope: local::scope() };
+    if request.size == 0 {
+        return Ok(0);
+    }
+    let placed = request.place().inspect_err(|_| request.emit_unplaced(tag))?;
+    let need = request.need(source, &placed)?;
+    let (pool, kind) = (placed.pool, need.kind());
+    let allocated = obtain_or_ask(request, &placed, &need, tag)
+        .and_then(|obtained| hand_out(obtained, request, &placed, &need, tag));
+    drop(placed);
+    if allocated.is_err() {
+        pool.lock().counters(kind).failures += 1;
+    }
+    if observe::is_observed() {
+        let (action, address) = allocated.as_ref().map_or((Action::Failure, Addr(0)), |&it| (Action::Allocate, it));
+        Request { kind, ..*request }.emit(action, address, pool.account(kind).device(), tag);
+    }
+    allocated.map(|address| address.0)
+}
+
+/// Gets a block, giving the user's callback the last word before memory runs out.
+fn obtain_or_ask(request: &Request, placed: &Placed, need: &Need, tag: Tag) -> Result<Obtained> {
+    let (pool, kind) = (placed.pool, need.kind());
+    if let (Some(Order::Capturing(graph)), Some(handle)) = (&placed.order, request.stream)
+        && !need.watched
+        && let Some(block) = reuse_scratch(pool, need, graph, handle)?
+    {
+        return Ok(Obtained::hit(block));
+    }
+    loop {
+        let obtained = match options::DISABLE.is_on() {
+            true => obtain_direct(pool, need, Size(request.size.saturating_add(request.padding()?.0)), request.stream),
+            false => obtain(pool, need),
+        };
+        match obtained {
+            Err(refusal) if refusal.is_out_of_memory() => {
+                let device = pool.account(kind).device();
+                let ask = callbacks::OUT_OF_MEMORY.get();
+                if !ask.is_some_and(|ask| rank::call_user(|| ask(request.size, kind, device))) {
+                    return Err(explain(pool, kind, Size(request.size), tag, &refusal));
+                }
+            }
+            Ok(Obtained { block, is_miss: false }) if debug::leaving_cache(&block) == Custody::Lost => {
+                whole::disown(&block);
+            }
+            Ok(obtained) if obtained.is_miss => {
+                forget_superseded(&obtained.block);
+                return Ok(obtained);
+            }
+            obtained => return obtained,
+        }
+    }
+}
+
+/// In the debug mode: drops a block that was freed behind the pool's back, if the driver has given `fresh` its address.
+fn forget_superseded(fresh: &Block) {
+    let Some((old, address)) = debug::superseded(fresh) else { return };
+    let live = details::lock().remove(&address);
+    live.inspect(|details| details.end(address, None));
+    let mut state = pool_by_id(old.pool).lock();
+    state.whole_blocks_mut().take_this(Whole::of(&old));
+    state.parking_mut().remove_if(|parked| parked.address == old.address);
+    drop(state);
+    // In the same pool, `fresh` has taken the old one's place among the whole blocks.
+    if old.pool == fresh.pool { whole::let_go(&old, 0) } else { whole::disown(&old) }
+}
+
+/// Makes a block ready and live.
+fn hand_out(obtained: Obtained, request: &Request, placed: &Placed, need: &Need, tag: Tag) -> Result<Addr> {
+    let (pool, address, size) = (placed.pool, request.align(obtained.block.address), Size(request.size));
+    if need.watched {
+        debug::allocated(&obtained.block, address, size, tag);
+        pool.device.inspect(|_| inspect_blocks_at_exit());
+    }
+    if let Err(error) = prepare(pool, &obtained, address, request) {
+        abandon(obtained.block, placed.order.as_ref());
+        return Err(error);
+    }
+    let Obtained { block, is_miss } = obtained;
+    let mut state = lock_to_count(pool);
+    state.counters(block.kind()).allocated(block.size);
+    state.counters(block.kind()).misses += u64::from(is_miss);
+    drop(state);
+    let graph = placed.order.as_ref().and_then(Order::graph);
+    let is_plain =
+        address == block.address && graph.is_none() && tag.labels().next().is_none() && !observe::is_observed();
+    match block.listing() {
+        Some(listing) if is_plain => listing.publish(),
+        _ => {
+            let mut details = Details::new(block, size, tag);
+            details.born_in = graph.map(|graph| graph.capture);
+            details.users = graph.cloned().map(Order::Capturing).map(Users::starting_with).unwrap_or_default();
+            details::insert(address, details);
+        }
+    }
+    Ok(address)
+}
+
+/// Leaves no trace of the block's last owner, and zeroes it if asked to.
+fn prepare(pool: &Pool, Obtained { block, is_miss }: &Obtained, address: Addr, request: &Request) -> Result<()> {
+    let context = pool.context();
+    if let (Source::Managed(flags), Origin::Whole, Some(context), false) =
+        (block.source, &block.origin, &context, is_miss)
+    {
+        context.run_now(|stream| context.driver.reset_managed(block.address, block.size, flags, stream))?;
+    }
+    // SAFETY: the block is not yet the caller's, and its last owner's work is finished or ordered before `stream`.
+    let fill = |stream| unsafe { driver()?.fill(address, Size(request.size), 0, stream) };
+    match (request.stream, context) {
+        _ if !request.zero => Ok(()),
+        (Some(stream), _) if !block.kind().is_host() => fill(stream),
+        (None, Some(context)) if !block.kind().is_host() => context.run_now(fill),
+        _ => {
+            // SAFETY: it is host memory of at least this size, with no work pending.
+            unsafe { (address.0 as *mut u8).write_bytes(0, request.size as usize) };
+            Ok(())
+        }
+    }
+}
+
+/// Grows the pool now, so that requests like this one need no driver call until `request.size` is in use.
+/// The memory stays until a trim, a limit or a refusal takes it.
+pub fn reserve(request: &Request) -> Result<()> {
+    start();
+    let source = request.source()?;
+    if request.size == 0 || options::DISABLE.is_on() {
+        return Ok(());
+    }
+    let placed = request.place()?;
+    let (pool, need) = (placed.pool, Need { stream: None, ..request.need(source, &placed)? });
+    let Obtained { block, .. } = obtain(pool, &need).map_err(|error| match error.is_out_of_memory() {
+        true => explain(pool, need.kind(), Size(request.size), Tag::default(), &error),
+        false => error,
+    })?;
+    pool.lock().reserve(&block);
+    dispose(block, None);
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! What the Rust and C interfaces call. Sizes and addresses come in and go out as plain integers.
+
+pub mod allocate;
+pub mod check;
+pub mod contexts;
+pub mod free;
+pub mod group;
+pub mod inspect;
+pub mod ipc;
+pub mod ownership;
+pub mod place;
+pub mod process;
+pub mod request;
+pub mod settings;
+pub mod snapshot;
+pub mod streams;
+pub mod trim;
+pub mod tuned;

@@ -1,0 +1,101 @@
+//! The library's start, and the process's end.
+
+use std::panic::catch_unwind;
+use std::sync::Once;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::base::sync::AtomicBool;
+use crate::base::{Kind, Readable, warn};
+use crate::driver::{OrCount, dropped_errors};
+use crate::observe::trace;
+use crate::options;
+use crate::pool::contexts::binding::forget_dead;
+use crate::pool::live::debug;
+use crate::pool::policy::dispose::unpark;
+use crate::pool::policy::janitor;
+use crate::pool::registry::pools::{on_new_pool, pools};
+use crate::pool::registry::{accounts, mode};
+use crate::pool::store::budget::budgets;
+
+static STARTED: Once = Once::new();
+
+/// Every way into the pool calls this first. It does not load the driver.
+pub fn start() {
+    extern "C" fn at_exit() {
+        mode::note_exit();
+        janitor::stop();
+    }
+    STARTED.call_once(|| {
+        options::read_environment();
+        on_new_pool(janitor::start);
+        // SAFETY: the handler does not unwind, and the library is never unloaded.
+        unsafe { libc::atexit(at_exit) };
+        std::hint::black_box(&LAST_WORDS);
+    });
+}
+
+/// Has the debug mode look at every block at exit. Exit handlers run newest first, so this must come after CUDA has
+/// started: then it runs while CUDA still works.
+pub fn inspect_blocks_at_exit() {
+    extern "C" fn at_exit() {
+        catch_unwind(inspect_blocks).unwrap_or_default();
+    }
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !IS_REGISTERED.swap(true, Relaxed) {
+        // SAFETY: the handler does not unwind, and the library is never unloaded.
+        unsafe { libc::atexit(at_exit) };
+    }
+}
+
+fn inspect_blocks() {
+    // A context that has failed or gone cannot be read, and its blocks go unchecked.
+    pools().for_each(|pool| _ = pool.progress.wait().or_count());
+    pools().for_each(unpark);
+    debug::inspect_all();
+    // Later, the driver may no longer say which contexts were reset.
+    forget_dead().or_count();
+}
+
+/// Runs after the program's own destructors, so that what they free is counted.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static LAST_WORDS: extern "C" fn() = {
+    extern "C" fn last_words() {
+        if STARTED.is_completed() {
+            for step in [trace::finish, print_summary, debug::last_words] {
+                catch_unwind(step).unwrap_or_default();
+            }
+        }
+    }
+    last_words
+};
+
+/// `STATS`: one line for each kind that was used.
+fn print_summary() {
+    if !options::STATS.is_on() {
+        return;
+    }
+    for account in budgets().map(|budget| budget.account) {
+        for kind in Kind::ALL {
+            let stats = accounts::stats(account, |other| other == kind);
+            if stats.allocations + stats.failures == 0 {
+                continue;
+            }
+            let place = account.device().map_or(String::new(), |device| format!(" on {device}"));
+            let failures = if stats.failures > 0 { format!(", {} failed", stats.failures) } else { String::new() };
+            warn(format_args!(
+                "{} memory{place}: {} allocations, hit rate {:.1}%{failures}; {} driver allocations; peak active {}, peak held {}",
+                kind.name(),
+                stats.allocations,
+                100.0 * stats.hits as f64 / stats.allocations.max(1) as f64,
+                stats.driver_allocations,
+                Readable(stats.peak_active_bytes),
+                Readable(stats.peak_held_bytes),
+            ));
+        }
+    }
+    let dropped = dropped_errors();
+    if let Some(last) = dropped.last {
+        warn(format_args!("driver errors that no call could return: {}. The last: {last}", dropped.count));
+    }
+}

@@ -1,0 +1,138 @@
+//! The tuned path for plain device memory, pinned memory and arrays. Each function gives `None` for whatever it cannot
+//! do at once, and has then changed nothing: the caller goes on to the general path.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use crate::base::{Addr, Address, Bytes, Result, Size};
+use crate::driver::StreamHandle;
+use crate::observe::Tag;
+use crate::pool::contexts::waits::{Waiter, wait_to_free};
+use crate::pool::live::details::{self, Details};
+use crate::pool::order::context::Context;
+use crate::pool::order::stream::{Coverage, Stream};
+use crate::pool::policy::release::release_overgrowth;
+use crate::pool::policy::shrink::enforce_limits_after_free;
+use crate::pool::registry::pool::Pool;
+use crate::pool::store::block::Need;
+use crate::pool::store::heap::HeapId;
+use crate::pool::store::index;
+use crate::pool::thread::cache::{FreedTo, ThreadCache};
+use crate::pool::thread::{local, lookup};
+use crate::ranges::{Effort, Lane, block_size};
+use crate::source::Source;
+
+#[inline(always)]
+pub fn allocate(size: Bytes, stream: Option<StreamHandle>) -> Option<Address> {
+    if !Size(size).is_possible() {
+        return None;
+    }
+    // SAFETY: a cache calls neither the driver, nor `local`, nor a user's code.
+    let cache = unsafe { lookup::verified_cache(stream) }?;
+    if cache.stream.as_ref().is_some_and(|stream| stream.is_event_requested()) {
+        return None;
+    }
+    cache.allocate(Size(size)).map(NonZero::get)
+}
+
+#[inline(always)]
+pub fn free_async(address: Address, handle: StreamHandle) -> Option<()> {
+    // SAFETY: as for an allocation. `announce` may close the cache, so it comes last, with a stream of its own.
+    let cache = unsafe { lookup::presumed_cache(handle) }?;
+    let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
+    if cache.free(Addr(address))? == FreedTo::Heap && stream.is_wanted() {
+        announce(stream.clone(), handle);
+    }
+    Some(())
+}
+
+/// For generic code. Were the path inlined into other crates, it would reach all its statics through a table.
+#[inline(never)]
+pub fn allocate_outlined(size: Bytes, handle: StreamHandle) -> Option<Address> {
+    allocate(size, Some(handle))
+}
+
+/// Likewise.
+#[inline(never)]
+pub fn free_async_outlined(address: Address, handle: StreamHandle) -> Option<()> {
+    free_async(address, handle)
+}
+
+/// Records an event, so that the streams which want this one's memory can see when it is finished.
+#[cold]
+fn announce(stream: Arc<Stream>, handle: StreamHandle) {
+    stream.count_free();
+    if stream.record(handle) == Coverage::Uncovered {
+        local::forget(&stream);
+    }
+}
+
+/// Looks at this thread's cache in the current context. That it has one proves that the context is alive.
+fn of_current_cache<T>(look: impl FnOnce(&ThreadCache) -> Option<T>) -> Option<T> {
+    // SAFETY: as for an allocation; the callers below only use the cache.
+    look(unsafe { lookup::verified_cache(None) }?)
+}
+
+/// The pool's context, if the tuned path knows it to be current.
+pub(super) fn current_context(pool: &Pool) -> Option<Arc<Context>> {
+    of_current_cache(|cache| (cache.pool == pool).then(|| cache.context.clone()))
+}
+
+/// Pinned memory has no thread cache, since each free of it waits for the device anyway.
+pub(super) fn allocate_pinned(size: Size, source: Source) -> Option<Addr> {
+    let size = size.is_possible().then(|| block_size(size))?;
+    let pool = of_current_cache(|cache| Some(cache.pool))?;
+    let heap = HeapId::of(source, size);
+    let mut state = pool.lock();
+    let node = state.heap_mut(heap).ranges.take(Lane::CLEAN, size, Effort::Quick)?;
+    state.counters(source.kind()).allocated(size);
+    let block = state.block(heap, node);
+    drop(state);
+    block.listing()?.publish();
+    Some(block.address)
+}
+
+/// An array with no name, in no stream's order.
+pub(super) fn allocate_array(source: Source, size: Size) -> Option<Addr> {
+    let pool = of_current_cache(|cache| Some(cache.pool))?;
+    let need = Need { source, size, whole: true, stream: None, capturing: false, watched: false };
+    let mut state = pool.lock();
+    let whole = state.whole_blocks_mut().take(&need, Effort::Quick)?;
+    state.counters(source.kind()).allocated(size);
+    drop(state);
+    details::insert(whole.address, Details::new(whole.block(pool.id), size, Tag::default()));
+    Some(whole.address)
+}
+
+/// `pool_free` of device or pinned memory of the current context.
+pub fn free(address: Address) -> Option<Result<()>> {
+    let address = Addr(address);
+    let listing = index::find(address)?;
+    let home = listing.entry.home();
+    let (heap, source) = (home.heap(), home.heap().source());
+    let is_pinned = matches!(source, Source::Pinned(_)) && !listing.entry.is_detailed();
+    let (pool, context) = of_current_cache(|cache| {
+        let is_ours = if is_pinned { home.pool() == cache.pool.id } else { cache.serves(address) };
+        is_ours.then(|| (cache.pool, cache.context.clone()))
+    })?;
+    let has_waited = match wait_to_free(pool, &context, source, address) {
+        Ok(waiter) => waiter == Waiter::Host,
+        Err(error) => return Some(Err(error)),
+    };
+    if is_pinned {
+        let node = listing.claim()?.entry.node();
+        let mut state = pool.lock();
+        let (size, tick) = (state.heaps()[heap].ranges[node].size, state.tick());
+        state.counters(source.kind()).freed(size);
+        state.heap_mut(heap).put(node, None, tick);
+    } else {
+        of_current_cache(|cache| cache.free(address))?;
+    }
+    if has_waited {
+        release_overgrowth(pool);
+    }
+    if is_pinned {
+        enforce_limits_after_free(pool.budget(source.kind()), has_waited, None);
+    }
+    Some(Ok(()))
+}

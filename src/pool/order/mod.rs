@@ -1,0 +1,9 @@
+//! What is known of the GPU's progress: contexts, streams, graphs, and the ways to wait for them.
+
+pub mod context;
+pub mod gate;
+pub mod graph;
+pub mod progress;
+pub mod scratch;
+pub mod stream;
+pub mod ticket;

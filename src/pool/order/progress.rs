@@ -1,0 +1,168 @@
+//! How far the work in one pool's context has come, measured on the pool's clock, and the waits that find that out.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use super::context::Context;
+use super::gate::unless_capturing;
+use crate::base::sync::AtomicU64;
+use crate::base::{CachePadded, Result, SpinLock, rank};
+use crate::driver::OrCount;
+use crate::ranges::Tick;
+
+/// An idle context's event is seen to finish well within this.
+const IDLE_PROBE_PATIENCE: Duration = Duration::from_micros(100);
+
+/// A pool's place in the registry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PoolId(pub u16);
+
+/// A number of fences. A fence orders all later GPU work behind all earlier work, and lets the host run on.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Fences(u64);
+
+pub struct Progress {
+    pub pool: PoolId,
+    /// `None` for system memory, and from a context's end until the device's next one is seen.
+    context: SpinLock<Option<Arc<Context>>, rank::Leaf>,
+    clock: CachePadded<AtomicU64>,
+    /// All work that was queued in the context before this tick has finished.
+    finished: AtomicU64,
+    /// While these two differ, clean memory is safe for the GPU to reuse, but not safe to unmap.
+    fences: AtomicU64,
+    fences_finished: AtomicU64,
+}
+
+/// What had been queued when a wait began, which is what the wait's end proves finished.
+struct Queued(Tick, Fences);
+
+impl Progress {
+    pub fn new(pool: PoolId) -> Self {
+        let (context, clock, finished, fences, fences_finished) = Default::default();
+        Self { pool, context, clock, finished, fences, fences_finished }
+    }
+
+    pub fn context(&self) -> Option<Arc<Context>> {
+        self.context.lock().clone()
+    }
+
+    pub fn set_context(&self, context: Option<Arc<Context>>) {
+        *self.context.lock() = context;
+    }
+
+    pub fn now(&self) -> Tick {
+        Tick(self.clock.0.load(Acquire))
+    }
+
+    /// Only the pool's `State` calls this. Its lock makes an atomic addition needless.
+    #[inline(always)]
+    pub fn advance(&self) -> Tick {
+        let tick = self.now().0 + 1;
+        self.clock.0.store(tick, Release);
+        Tick(tick)
+    }
+
+    pub fn finished(&self) -> Tick {
+        Tick(self.finished.load(Acquire))
+    }
+
+    pub fn fences(&self) -> Fences {
+        Fences(self.fences.load(Acquire))
+    }
+
+    pub fn fences_finished(&self) -> Fences {
+        Fences(self.fences_finished.load(Acquire))
+    }
+
+    pub fn has_open_fences(&self) -> bool {
+        self.fences_finished() < self.fences()
+    }
+
+    fn queued(&self) -> Queued {
+        Queued(self.now(), self.fences())
+    }
+
+    fn note_finished(&self, Queued(tick, fences): Queued) {
+        for (finished, reached) in [(&self.finished, tick.0), (&self.fences_finished, fences.0)] {
+            if finished.load(Relaxed) < reached {
+                finished.fetch_max(reached, AcqRel);
+            }
+        }
+    }
+
+    /// Waits for the context without harming any capture. A dead context has no work left.
+    pub fn wait(&self) -> Result<()> {
+        let queued = self.queued();
+        if let Some(context) = self.context()
+            && let Some(_inside) = context.enter_relaxed()?
+        {
+            context.wait_by_freeing()?;
+        }
+        self.note_finished(queued);
+        Ok(())
+    }
+
+    /// Waits as `cudaFree` would. `context` is the pool's, and must be current.
+    pub fn wait_as_free(&self, context: &Context) -> Result<()> {
+        let queued = self.queued();
+        unless_capturing(|| context.driver.synchronize_context()).unwrap_or_else(|| context.wait_by_freeing())?;
+        self.note_finished(queued);
+        Ok(())
+    }
+
+    /// `None` if a fence could break a capture now. `context` is the pool's, and must be current.
+    pub fn fence(&self, context: &Context) -> Option<Result<()>> {
+        unless_capturing(|| {
+            let event = context.whole_event()?;
+            context.driver.record_context(context.handle, event)?;
+            self.fences.fetch_add(1, AcqRel);
+            context.driver.context_wait(context.handle, event)
+        })
+    }
+
+    /// Whether all work queued in the context has finished, found out without waiting for it. In doubt it says no.
+    pub fn is_idle(&self) -> bool {
+        let Some(context) = self.context() else { return true };
+        let queued = self.queued();
+        let is_idle = context.driver.has_context_events() && is_seen_idle(&context).or_count() == Some(true);
+        if is_idle {
+            self.note_finished(queued);
+        }
+        is_idle
+    }
+
+    /// Asks the driver whether the open fences have finished, and returns `fences_finished`.
+    pub fn poll_fences(&self) -> Fences {
+        let fences = self.fences();
+        let has_finished = |context: Arc<Context>| {
+            let _inside = context.enter_relaxed().or_count()??;
+            Some(context.driver.event_finished(context.whole_event().or_count()?))
+        };
+        if self.fences_finished() < fences && self.context().and_then(has_finished) == Some(true) {
+            self.fences_finished.fetch_max(fences.0, AcqRel);
+        }
+        self.fences_finished()
+    }
+}
+
+impl PartialEq for Progress {
+    fn eq(&self, other: &Self) -> bool {
+        self.pool == other.pool
+    }
+}
+
+fn is_seen_idle(context: &Context) -> Result<bool> {
+    let Some(_inside) = context.enter_relaxed()? else { return Ok(false) };
+    let event = context.whole_event()?;
+    let Some(()) = unless_capturing(|| context.driver.record_context(context.handle, event)).transpose()? else {
+        return Ok(false);
+    };
+    let start = Instant::now();
+    while !context.driver.event_finished(event) {
+        if start.elapsed() > IDLE_PROBE_PATIENCE {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

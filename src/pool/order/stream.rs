@@ -1,0 +1,211 @@
+//! What is known of a stream's progress. Its handle may die at any time, so it is never stored, and an event can be
+//! recorded only during a call that names the stream.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::context::Context;
+use super::progress::Progress;
+use crate::base::sync::{AtomicU32, AtomicU64, Mutex};
+use crate::base::{Result, rank, rarely};
+use crate::driver::{ContextId, Driver, Event, OrCount, StreamHandle};
+use crate::ranges::{Lane, Tick};
+
+/// For how many frees a stream keeps recording after another wanted its memory.
+const WANTED_FREES: u32 = 1024;
+/// Finished events are collected from this many on, and no stream holds more than `MOST_EVENTS`.
+const FEW_EVENTS: usize = 8;
+const MOST_EVENTS: usize = 64;
+
+/// Names a stream for good, or all of a context's calls that have none.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StreamKey {
+    pub id: u64,
+    pub named_by: NamedBy,
+}
+
+/// Whose id a key holds.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum NamedBy {
+    Stream,
+    /// The legacy stream cannot capture, so it is known by its context, for one driver query and not two.
+    ContextForLegacy,
+    ContextForUnordered,
+}
+
+impl StreamKey {
+    pub fn unordered(context: ContextId) -> Self {
+        Self { id: context.0, named_by: NamedBy::ContextForUnordered }
+    }
+
+    /// `None` while the stream is capturing.
+    #[inline(always)]
+    pub fn of(driver: &Driver, handle: StreamHandle) -> Result<Option<Self>> {
+        if handle.is_legacy() {
+            rarely();
+            return Ok(Some(Self { id: driver.current_id()?.0, named_by: NamedBy::ContextForLegacy }));
+        }
+        if driver.is_capturing(handle)? {
+            return Ok(None);
+        }
+        Ok(Some(Self { id: driver.stream_id(handle)?.0, named_by: NamedBy::Stream }))
+    }
+}
+
+/// Whether an event stands behind the frees in question.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Coverage {
+    Covered,
+    Uncovered,
+}
+
+/// In `Stream::eager`: the next call that names the stream should record an event.
+pub const REQUESTED: u32 = 1 << 31;
+
+pub struct Stream {
+    pub key: StreamKey,
+    pub lane: Lane,
+    pub progress: &'static Progress,
+    context: Arc<Context>,
+    /// `REQUESTED`, and for how many more frees the stream is *young*. Many streams are destroyed early, and a dead one
+    /// can record nothing, so a young one records each free. They share a word so that the tuned path tests both at once.
+    eager: AtomicU32,
+    /// Frees left to record because another stream wanted this one's memory.
+    wanted: AtomicU32,
+
+    /// Its events have shown that all it freed up to this tick has finished.
+    done: AtomicU64,
+    /// Events, oldest first, each with the tick up to which it covers frees.
+    timeline: Mutex<Timeline, rank::Timeline>,
+}
+
+type Timeline = VecDeque<(Tick, Event)>;
+
+impl Stream {
+    pub fn new(key: StreamKey, lane: Lane, progress: &'static Progress, context: Arc<Context>, youth: u32) -> Self {
+        let (eager, wanted, done) = (youth.into(), 0.into(), 0.into());
+        Self { key, lane, progress, context, eager, wanted, done, timeline: Mutex::default() }
+    }
+
+    /// Whether its next free should be recorded, however small the block.
+    #[inline(always)]
+    pub fn is_eager(&self) -> bool {
+        self.eager.load(Relaxed) != 0
+    }
+
+    pub fn is_young(&self) -> bool {
+        self.eager.load(Relaxed) & !REQUESTED != 0
+    }
+
+    /// Whether another stream has lately wanted memory that this one freed.
+    #[inline(always)]
+    pub fn is_wanted(&self) -> bool {
+        self.wanted.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub fn is_event_requested(&self) -> bool {
+        self.eager.load(Relaxed) & REQUESTED != 0
+    }
+
+    /// Asks for one event, in the next call that names the stream.
+    pub fn request_event(&self) {
+        self.eager.fetch_or(REQUESTED, Relaxed);
+    }
+
+    pub fn mark_wanted(&self) {
+        if self.wanted.swap(WANTED_FREES, Relaxed) == 0 {
+            self.request_event();
+        }
+    }
+
+    /// Counts a free, and records an event behind it if the stream is young or wanted, or was asked for one.
+    pub fn note_free(&self, handle: StreamHandle) {
+        let is_due = self.is_eager() || self.is_wanted();
+        self.count_free();
+        if is_due {
+            self.record(handle);
+        }
+    }
+
+    pub fn count_free(&self) {
+        for frees_left in [&self.eager, &self.wanted] {
+            let one_less = |left| (left & !REQUESTED != 0).then(|| left - 1);
+            frees_left.fetch_update(Relaxed, Relaxed, one_less).unwrap_or_default();
+        }
+    }
+
+    /// All that it freed up to this tick is known to have finished.
+    pub fn finished(&self) -> Tick {
+        Tick(self.done.load(Acquire)).max(self.progress.finished())
+    }
+
+    /// Covers all frees so far with an event, if `handle` is still this stream.
+    ///
+    /// A failure loses nothing. The frees stay pending until a later event or wait.
+    pub fn record(&self, handle: StreamHandle) -> Coverage {
+        let driver = self.context.driver;
+        // The legacy stream fails the first question while a blocking stream captures, and must then be left alone.
+        let is_usable = !handle.is_legacy() || driver.is_capturing(handle).is_ok();
+        if !is_usable || StreamKey::of(driver, handle).or_count().flatten() != Some(self.key) {
+            return Coverage::Uncovered;
+        }
+        self.eager.fetch_and(!REQUESTED, Relaxed);
+        let mut timeline = self.timeline.lock();
+        if timeline.len() >= FEW_EVENTS {
+            self.collect(&mut timeline);
+        }
+        let tick = self.progress.now();
+        let newest = if timeline.len() >= MOST_EVENTS { timeline.pop_back() } else { None };
+        let Some(event) = newest.map(|(_, event)| event).or_else(|| self.context.event().or_count()) else {
+            return Coverage::Uncovered;
+        };
+        if driver.record_event(event, handle).or_count().is_none() {
+            self.context.return_event(event);
+            return Coverage::Uncovered;
+        }
+        timeline.push_back((tick, event));
+        Coverage::Covered
+    }
+
+    /// Asks the driver how far the stream has come, and returns `finished`.
+    pub fn poll(&self) -> Tick {
+        if let Some(mut timeline) = self.timeline.try_lock().filter(|timeline| !timeline.is_empty()) {
+            self.collect(&mut timeline);
+        }
+        self.finished()
+    }
+
+    fn collect(&self, timeline: &mut Timeline) {
+        let Some(_inside) = self.context.enter_relaxed().or_count().flatten() else { return };
+        let has_finished = |&(_, event): &(Tick, Event)| self.context.driver.event_finished(event);
+        // Events finish in order, so a few queries find the last one that has.
+        let finished = match timeline.back() {
+            Some(newest) if has_finished(newest) => timeline.len(),
+            _ => timeline.partition_point(has_finished),
+        };
+        for (tick, event) in timeline.drain(..finished) {
+            self.done.fetch_max(tick.0, AcqRel);
+            self.context.return_event(event);
+        }
+    }
+
+    /// Orders `waiter` behind what this stream freed up to `tick`, if an event covers that.
+    pub fn hold_back(&self, waiter: StreamHandle, tick: Tick) -> Result<Coverage> {
+        let timeline = self.timeline.lock();
+        match timeline.iter().find(|&&(covered, _)| covered >= tick) {
+            Some(&(_, event)) if self.context.is_alive()? => {
+                self.context.driver.stream_wait(waiter, event).map(|()| Coverage::Covered)
+            }
+            _ if self.finished() >= tick => Ok(Coverage::Covered),
+            _ => Ok(Coverage::Uncovered),
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.timeline.get_mut().drain(..).for_each(|(_, event)| self.context.return_event(event));
+    }
+}

@@ -1,0 +1,77 @@
+//! The last step for a block that is not live: into the cache, or out of the pool.
+
+use std::sync::Arc;
+
+use super::direct;
+use crate::base::{Result, rank, warn};
+use crate::driver::OrCount;
+use crate::pool::backing::whole;
+use crate::pool::contexts::binding::{catch_up, inside};
+use crate::pool::live::debug::{self, Custody};
+use crate::pool::order::stream::Stream;
+use crate::pool::order::ticket::Ticket;
+use crate::pool::registry::pool::Pool;
+use crate::pool::registry::pools::pool_by_id;
+use crate::pool::store::block::{Block, Origin};
+use crate::pool::store::parking::Advanced;
+use crate::pool::thread::cache::drain_caches;
+
+/// Caches a block behind what `stream` has queued. A block that is never cached must have no work pending.
+pub fn dispose(block: Block, stream: Option<&Arc<Stream>>) {
+    match block.origin {
+        Origin::Whole if debug::finished(&block) == Custody::Lost => whole::disown(&block),
+        Origin::Heap(..) | Origin::Stitched | Origin::Whole => pool_by_id(block.pool).lock().put(&block, stream),
+        Origin::Direct => _ = direct::free(&block, None).inspect_err(|error| warn(error)).or_count(),
+        Origin::Adopted(_) => {
+            whole::let_go(&block, 0);
+            if let Origin::Adopted(deleter) = block.origin {
+                rank::call_user(|| deleter(block.address.0));
+            }
+        }
+    }
+}
+
+/// Disposes of the parked blocks whose tickets are done. Deleters of adopted blocks run here.
+pub fn unpark(pool: &Pool) {
+    if !pool.lock().parking_mut().has_queued() {
+        return;
+    }
+    // Entering the context drops the blocks that a reset has taken, and keeps a deleter from breaking a capture.
+    let _inside = inside(pool).or_count();
+    loop {
+        let next = pool.lock().parking_mut().next_tickets();
+        next.iter().for_each(Ticket::poll);
+        let mut state = pool.lock();
+        let Advanced { ready, requeued } = state.parking_mut().advance();
+        let returning = (!ready.is_empty()).then(|| pool.returns.begin());
+        drop(state);
+        let (cached, uncached): (Vec<_>, Vec<_>) = ready.into_iter().partition(Block::is_cached);
+        cached.into_iter().for_each(|block| dispose(block, None));
+        drop(returning);
+        uncached.into_iter().for_each(|block| dispose(block, None));
+        if requeued == 0 {
+            break;
+        }
+    }
+}
+
+/// Makes clean all that is known to have finished.
+pub fn collect(pool: &Pool) {
+    drain_caches(pool);
+    unpark(pool);
+    pool.settle_all();
+}
+
+/// Makes every cached block clean, waiting for the GPU if need be. What a graph holds stays held.
+pub fn finish_pending(pool: &Pool) -> Result<()> {
+    catch_up(pool)?;
+    collect(pool);
+    if pool.has_pending() {
+        let awaited = pool.lock().parking_mut().awaited();
+        let others = awaited.into_iter().filter(|&other| other != pool.progress);
+        others.chain([pool.progress]).try_for_each(|progress| progress.wait())?;
+        unpark(pool);
+        pool.settle_all();
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! The decisions: where a block comes from, where a freed one goes, and when memory goes back to the driver.
+
+pub mod direct;
+pub mod dispose;
+pub mod janitor;
+pub mod lenders;
+pub mod obtain;
+pub mod out_of_memory;
+pub mod recycle;
+pub mod release;
+pub mod rescue;
+pub mod shrink;

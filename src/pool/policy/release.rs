@@ -1,0 +1,91 @@
+//! Releases idle memory: gives it back to the driver, least recently used first.
+
+use crate::base::{Kind, Result, Size};
+use crate::driver::OrCount;
+use crate::observe::callbacks;
+use crate::pool::backing::mapping::Mapper;
+use crate::pool::backing::whole;
+use crate::pool::contexts::binding::inside;
+use crate::pool::registry::pool::Pool;
+use crate::pool::store::block::Block;
+use crate::pool::store::heap::{Extent, Lifted};
+use crate::pool::store::index;
+use crate::pool::store::quota::{Choice, Quota};
+use crate::pool::store::state::Victim;
+use crate::pool::store::whole_blocks::Whole;
+use crate::pool::thread::local::lock_to_count;
+use crate::source::Source;
+
+/// Releases idle memory whose work has finished, and returns how much. For anything but pages, the driver waits for the
+/// device. What it refuses to take stays cached, and the first such error is returned.
+pub fn release(pool: &Pool, chosen: impl Choice, quota: Quota) -> Result<Size> {
+    let _inside = inside(pool)?;
+    let is_held_here = |kind| pool.device.is_some() != (kind == Kind::System);
+    let _changes = Kind::ALL.map(|kind| is_held_here(kind).then(|| pool.budget(kind).begin_change()));
+    pool.progress.poll_fences();
+    let mut mapper = Mapper::lock(pool);
+
+    let mut state = pool.lock();
+    // A fence holds back neither an unmapping nor an array's callback.
+    let is_fenced = pool.progress.has_open_fences();
+    let must_stay = |source| is_fenced && matches!(source, Source::Pages | Source::Array(_));
+    let victims = state.pick_victims(|source, heap| chosen(source, heap) && !must_stay(source), quota);
+    let returning = (!victims.is_empty()).then(|| pool.returns.begin());
+    drop(state);
+
+    let (mut results, mut others, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
+    for victim in victims {
+        if let Victim::Extent(_, lifted) = &victim {
+            index::vacate(lifted.start, lifted.extent.size);
+        }
+        match victim {
+            Victim::Extent(heap, lifted @ Lifted { extent: Extent { size, page: Some(page) }, .. }) => {
+                results.push(mapper.release_page(heap, lifted, page).map(|()| size));
+            }
+            Victim::Whole(Whole { source: Source::Array(_), .. }, _) => arrays.push(victim),
+            _ => others.push(victim),
+        }
+    }
+    drop(mapper);
+    results.extend(others.into_iter().map(|victim| release_allocation(pool, victim)));
+    // A refused request waits for this return, and the array callback could wait for that request. So arrays go last,
+    // and if there is a callback the return ends before them.
+    let _returning = returning.filter(|_| callbacks::ARRAY.get().is_none());
+    results.extend(arrays.into_iter().map(|victim| release_allocation(pool, victim)));
+    results.into_iter().sum()
+}
+
+/// For anything but a page.
+fn release_allocation(pool: &Pool, victim: Victim) -> Result<Size> {
+    let block = match victim {
+        Victim::Extent(heap, lifted) => Block::whole(pool.id, heap.source(), lifted.start, lifted.extent.size),
+        Victim::Whole(whole, _) => whole.block(pool.id),
+    };
+    if let Err(error) = whole::destroy(&block) {
+        pool.lock().restore(victim);
+        return Err(error);
+    }
+    if let Victim::Extent(heap, lifted) = victim {
+        pool.lock().heap_mut(heap).ranges.remove_span(lifted.node);
+    }
+    whole::let_go(&block, 1);
+    Ok(block.size)
+}
+
+/// For after a free that has waited: releases the segments that a growth past the slack could not.
+#[inline]
+pub fn release_overgrowth(pool: &Pool) {
+    if !pool.take_overgrown_mark() {
+        return;
+    }
+    pool.settle_all();
+    for kind in Kind::ALL {
+        let excess = lock_to_count(pool).excess(kind, Size::ZERO);
+        // The free itself has succeeded; what the driver will not take back now stays cached.
+        if excess > Size::ZERO
+            && let Some(size) = release(pool, |source: Source, _| source.kind() == kind, Quota::of(excess)).or_count()
+        {
+            pool.lock().note_churn(kind, Size::ZERO, size);
+        }
+    }
+}

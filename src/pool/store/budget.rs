@@ -1,0 +1,261 @@
+//! Limits, and the bytes counted against them. All backings, kinds and contexts of a device share one budget.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use once_cell::sync::OnceCell;
+
+use crate::base::sync::{AtomicU64, AtomicUsize};
+use crate::base::{Code, Device, Error, Kind, PerProcess, Result, Size};
+use crate::options::{self, Setting, UNLIMITED};
+use crate::source::host_memory;
+
+/// A budget has one word for its peers.
+const MOST_DEVICES: usize = u64::BITS as usize;
+
+/// What a limit bounds. The numbers are those of the C interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Limit {
+    /// Bytes held from the driver. A request that would pass it fails.
+    Held = 0,
+    /// Bytes held but not active.
+    Cached = 1,
+    /// Idle driver allocations.
+    CachedBlocks = 2,
+}
+
+impl Limit {
+    pub(crate) const ALL: [Limit; 3] = [Limit::Held, Limit::Cached, Limit::CachedBlocks];
+}
+
+/// Whose budget a block counts against.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Account {
+    Device(Device),
+    Pinned,
+    System,
+}
+
+struct Budgets([OnceCell<Budget>; MOST_DEVICES + 2]);
+static BUDGETS: PerProcess<Budgets> = PerProcess::new();
+
+impl Default for Budgets {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| OnceCell::new()))
+    }
+}
+
+pub fn budgets() -> impl Iterator<Item = &'static Budget> {
+    BUDGETS.get().0.iter().filter_map(OnceCell::get)
+}
+
+impl Account {
+    pub fn of(kind: Kind, device: Option<Device>) -> Self {
+        match (kind, device) {
+            (Kind::Pinned | Kind::WriteCombined, _) => Account::Pinned,
+            (Kind::System, _) | (_, None) => Account::System,
+            (_, Some(device)) => Account::Device(device),
+        }
+    }
+
+    pub fn device(self) -> Option<Device> {
+        if let Account::Device(device) = self { Some(device) } else { None }
+    }
+
+    pub fn covers(self, kind: Kind) -> bool {
+        Account::of(kind, self.device().or(Some(Device(0)))) == self
+    }
+
+    fn place(self) -> &'static OnceCell<Budget> {
+        &BUDGETS.get().0[match self {
+            Account::Pinned => 0,
+            Account::System => 1,
+            Account::Device(device) => 2 + device.0 as usize,
+        }]
+    }
+
+    /// Makes the budget if it is new. A device's is made before its first pool.
+    pub fn open(self, size_of_device: impl FnOnce(Device) -> Result<Size>) -> Result<&'static Budget> {
+        match self {
+            Account::Device(device) if device.0 as usize >= MOST_DEVICES => {
+                Err(Error::new(Code::NOT_SUPPORTED, format!("only the first {MOST_DEVICES} devices can be pooled")))
+            }
+            Account::Device(device) => self.place().get_or_try_init(|| Ok(Budget::new(self, size_of_device(device)?))),
+            _ => Ok(self.budget()),
+        }
+    }
+
+    pub fn opened(self) -> Option<&'static Budget> {
+        self.place().get()
+    }
+
+    /// A device's must be open.
+    pub fn budget(self) -> &'static Budget {
+        self.place().get_or_init(|| Budget::new(self, host_memory()))
+    }
+
+    pub fn option(self, limit: Limit) -> &'static Setting {
+        match (self, limit) {
+            (_, Limit::CachedBlocks) => &options::CACHE_BLOCKS,
+            (Account::Device(_), Limit::Held) => &options::LIMIT,
+            (Account::Device(_), Limit::Cached) => &options::CACHE_LIMIT,
+            (Account::Pinned, Limit::Held) => &options::PINNED_LIMIT,
+            (Account::Pinned, Limit::Cached) => &options::PINNED_CACHE_LIMIT,
+            (Account::System, Limit::Held) => &options::SYSTEM_LIMIT,
+            (Account::System, Limit::Cached) => &options::SYSTEM_CACHE_LIMIT,
+        }
+    }
+}
+
+pub struct Budget {
+    pub account: Account,
+    /// The size of the device or of the host's memory.
+    pub total: Size,
+    /// What the account's pools hold, and every [`Charge`] that exists.
+    held: AtomicU64,
+    peak: AtomicU64,
+    limits: [AtomicU64; Limit::ALL.len()],
+    /// A bit for each other device that may use this one's pages.
+    peers: AtomicU64,
+    /// Growths and releases under way. While there are any, a refusal may not be the last word.
+    changes: AtomicUsize,
+    /// Frees that are inside the driver, where they wait for the device for any length of time.
+    driver_frees: AtomicUsize,
+}
+
+/// Bytes that count against a budget though no pool holds them: they are on their way in or out. Dropping it takes
+/// them off the budget.
+///
+/// A pool's held bytes change only in `State::hold`, which takes one of these, and `State::let_go`, which gives one. So
+/// a budget and its pools cannot disagree.
+pub struct Charge {
+    budget: &'static Budget,
+    size: Size,
+}
+
+impl Charge {
+    /// For `State::hold`: the bytes stay on the budget.
+    pub(super) fn into_held(self) -> Size {
+        std::mem::ManuallyDrop::new(self).size
+    }
+
+    /// For `State::let_go`: the bytes are on the budget already.
+    pub(super) fn from_held(budget: &'static Budget, size: Size) -> Self {
+        Self { budget, size }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.budget.held.fetch_sub(self.size.0, AcqRel);
+    }
+}
+
+/// Counts something as under way while it lives.
+pub struct UnderWay(&'static AtomicUsize);
+
+impl UnderWay {
+    fn begin(count: &'static AtomicUsize) -> Self {
+        count.fetch_add(1, AcqRel);
+        Self(count)
+    }
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, AcqRel);
+    }
+}
+
+impl Budget {
+    fn new(account: Account, total: Size) -> Self {
+        let limits = Limit::ALL.map(|limit| account.option(limit).amount_of(total.0).into());
+        let (held, peak, peers, changes, driver_frees) = Default::default();
+        Self { account, total, held, peak, limits, peers, changes, driver_frees }
+    }
+
+    /// In bytes or in blocks.
+    pub fn limit(&self, limit: Limit) -> u64 {
+        self.limits[limit as usize].load(Relaxed)
+    }
+
+    /// Returns the previous value.
+    pub fn set_limit(&self, limit: Limit, value: u64) -> u64 {
+        self.limits[limit as usize].swap(value, Relaxed)
+    }
+
+    pub fn most_held(&self) -> Size {
+        Size(self.limit(Limit::Held))
+    }
+
+    pub fn held(&self) -> Size {
+        Size(self.held.load(Relaxed))
+    }
+
+    pub fn peak(&self) -> Size {
+        Size(self.peak.load(Relaxed))
+    }
+
+    pub fn reset_peak(&self) {
+        self.peak.store(self.held().0, Relaxed);
+    }
+
+    /// How much more the limit allows.
+    pub fn room(&self) -> Size {
+        self.most_held().saturating_sub(self.held())
+    }
+
+    /// Whether a free could have to give memory back.
+    pub fn must_check_frees(&self) -> bool {
+        self.limit(Limit::Cached) != UNLIMITED
+            || self.limit(Limit::CachedBlocks) != UNLIMITED
+            || self.held() > self.most_held()
+    }
+
+    /// Counts `size` against the limit, and if that allows it, runs `grow`.
+    pub fn spend<T>(&'static self, size: Size, grow: impl FnOnce() -> Result<T>) -> Result<(T, Charge)> {
+        let _growing = self.begin_change();
+        let limit = self.most_held();
+        let within = |held: u64| held.checked_add(size.0).filter(|&sum| sum <= limit.0);
+        let before = self.held.fetch_update(AcqRel, Acquire, within).map_err(|_| {
+            let name = self.account.option(Limit::Held).name;
+            Error::new(Code::OUT_OF_MEMORY, format!("it would pass the limit of {limit} (CUDAPOOL_{name})"))
+        })?;
+        let charge = Charge { budget: self, size };
+        let grown = grow()?;
+        self.peak.fetch_max(before + size.0, Relaxed);
+        Ok((grown, charge))
+    }
+
+    /// Counts memory that exists already, whatever the limit.
+    pub fn charge(&'static self, size: Size) -> Charge {
+        self.peak.fetch_max(self.held.fetch_add(size.0, AcqRel) + size.0, Relaxed);
+        Charge { budget: self, size }
+    }
+
+    pub fn begin_change(&'static self) -> UnderWay {
+        UnderWay::begin(&self.changes)
+    }
+
+    pub fn is_changing(&self) -> bool {
+        self.changes.load(Acquire) != 0
+    }
+
+    pub fn begin_driver_free(&'static self) -> UnderWay {
+        UnderWay::begin(&self.driver_frees)
+    }
+
+    pub fn is_driver_freeing(&self) -> bool {
+        self.driver_frees.load(Acquire) != 0
+    }
+
+    pub fn add_peer(&self, peer: Device) {
+        self.peers.fetch_or(1 << peer.0, AcqRel);
+    }
+
+    /// The devices whose kernels may use this one's pages, itself among them.
+    pub fn users(&self) -> impl Iterator<Item = Device> + use<> {
+        let users = self.peers.load(Acquire) | self.account.device().map_or(0, |own| 1 << own.0);
+        (0..MOST_DEVICES as i32).filter(move |number| users >> number & 1 != 0).map(Device)
+    }
+}

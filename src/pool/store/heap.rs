@@ -1,0 +1,163 @@
+//! A heap: the memory of one source, for either small or large blocks.
+
+use std::collections::BTreeMap;
+
+use crate::base::{Addr, Size};
+use crate::driver::{PAGE_GRAIN, PageHandle};
+use crate::pool::order::stream::Stream;
+use crate::ranges::{LARGEST_SMALL, Lane, NodeId, Ranges, Tick};
+use crate::source::{PINNED_FLAG_SETS, Source};
+
+/// Segments, pages, system memory, and pinned memory with each set of flags; two heaps for each.
+pub const HEAPS: usize = 2 * (3 + PINNED_FLAG_SETS as usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HeapId(pub u8);
+
+impl HeapId {
+    pub const LARGE_PAGES: Self = Self::of(Source::Pages, Size::MAX);
+
+    /// `source` must be one that splits.
+    pub const fn of(source: Source, size: Size) -> Self {
+        let number = match source {
+            Source::Segments => 0,
+            Source::Pages => 1,
+            Source::System => 2,
+            Source::Pinned(flags) => 3 + flags as u8,
+            Source::Managed(_) | Source::Array(_) => panic!("cached whole, in no heap"),
+        };
+        Self(2 * number + (size.0 > LARGEST_SMALL.0) as u8)
+    }
+
+    pub fn all() -> impl Iterator<Item = HeapId> {
+        (0..HEAPS as u8).map(HeapId)
+    }
+
+    #[inline(always)]
+    pub fn source(self) -> Source {
+        match self.0 / 2 {
+            0 => Source::Segments,
+            1 => Source::Pages,
+            2 => Source::System,
+            number => Source::Pinned(u32::from(number) - 3),
+        }
+    }
+
+    pub fn is_large(self) -> bool {
+        self == self.large()
+    }
+
+    /// The heap of the same source for large blocks.
+    #[inline(always)]
+    pub fn large(self) -> Self {
+        Self(self.0 | 1)
+    }
+}
+
+/// One driver allocation: a segment, or a page at its home address.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub size: Size,
+    pub page: Option<PageHandle>,
+}
+
+/// An idle extent that has been taken out of its heap, to be given back or restored.
+#[derive(Clone, Copy)]
+pub struct Lifted {
+    pub node: NodeId,
+    pub start: Addr,
+    pub extent: Extent,
+    pub lane: Lane,
+    pub tick: Tick,
+}
+
+#[derive(Default)]
+pub struct Heap {
+    /// A span is a segment, or for pages a reservation of addresses, with holes where nothing is mapped.
+    pub ranges: Ranges,
+    pub extents: BTreeMap<Addr, Extent>,
+    /// It holds memory reserved ahead of time, which blocks of any size may use.
+    pub is_reserved: bool,
+}
+
+impl Heap {
+    /// Frees a range behind the work that `stream` has queued; with no stream, for anyone.
+    #[inline(always)]
+    pub fn put(&mut self, node: NodeId, stream: Option<&Stream>, tick: Tick) {
+        match stream {
+            // A merge keeps the later tick. With new frees merging in all the time, the stream that wants this memory
+            // would never see any of it finish.
+            Some(stream) if stream.is_wanted() => self.ranges.put_apart(node, stream.lane, tick),
+            _ => self.ranges.put(node, stream.map_or(Lane::CLEAN, |stream| stream.lane), tick),
+        };
+    }
+
+    /// The hole where the least must be mapped for a range of `size` that `lane` may use, and how much that is.
+    pub fn best_hole(&self, lane: Lane, size: Size) -> Option<(Size, NodeId)> {
+        let usable = |id: NodeId| {
+            let range = &self.ranges[id];
+            if [lane, Lane::CLEAN].contains(&range.lane) { range.size } else { Size::ZERO }
+        };
+        let missing = |id: NodeId| {
+            let hole = &self.ranges[id];
+            let missing = size.saturating_sub(usable(hole.before)).max(Size(1)).round_up(PAGE_GRAIN);
+            let bridges = usable(hole.before) + hole.size + usable(hole.after) >= size;
+            (missing <= hole.size || bridges).then_some((missing.min(hole.size), id))
+        };
+        self.ranges.free_in(Lane::HOLE).filter_map(missing).min_by_key(|&(missing, id)| (missing, self.ranges[id].size))
+    }
+
+    pub fn extent_around(&self, address: Addr) -> Option<(Addr, Extent)> {
+        let (&start, &extent) = self.extents.range(..=address).next_back()?;
+        address.is_within(start, extent.size).then_some((start, extent))
+    }
+
+    /// The extents that lie wholly inside a stretch of addresses, from the top down.
+    pub fn extents_within(&self, start: Addr, size: Size) -> impl DoubleEndedIterator<Item = (Addr, Extent)> {
+        let inside = self.extents.range(start..start + size).rev().map(|(&at, &extent)| (at, extent));
+        inside.filter(move |&(at, extent)| at + extent.size <= start + size)
+    }
+
+    /// The free ranges of a lane that hold a whole extent.
+    pub fn idle_in(&self, lane: Lane) -> impl Iterator<Item = NodeId> {
+        // Only a segment made as a last resort is smaller than a small block; it would be the whole span.
+        let may_hold = |&id: &NodeId| self.ranges[id].size > LARGEST_SMALL || self.ranges.is_whole_span(id);
+        let holds = |&id: &NodeId| self.extents_within(self.ranges[id].start, self.ranges[id].size).next().is_some();
+        self.ranges.free_in(lane).filter(may_hold).filter(holds)
+    }
+
+    /// Takes out those extents of a free range whose sizes `wanted` accepts, from the top down.
+    pub fn lift(&mut self, mut id: NodeId, mut wanted: impl FnMut(Size) -> bool) -> Vec<Lifted> {
+        let free = self.ranges[id];
+        let chosen: Vec<_> =
+            self.extents_within(free.start, free.size).filter(|(_, extent)| wanted(extent.size)).collect();
+        let lift = |(start, extent): (Addr, Extent)| {
+            let node = self.ranges.take_part(id, start, extent.size);
+            id = self.ranges[node].before;
+            self.extents.remove(&start);
+            Lifted { node, start, extent, lane: free.lane, tick: free.tick }
+        };
+        chosen.into_iter().map(lift).collect()
+    }
+
+    pub fn restore(&mut self, lifted: Lifted) {
+        self.extents.insert(lifted.start, lifted.extent);
+        self.ranges.put(lifted.node, lifted.lane, lifted.tick);
+    }
+
+    /// Panics unless the ranges are sound, memory stands behind every idle one, and none behind a hole.
+    pub fn check(&self) {
+        self.ranges.check();
+        for (start, size) in self.ranges.idle_runs() {
+            let mut address = start;
+            while address < start + size {
+                let (start, extent) = self.extent_around(address).unwrap_or_else(|| panic!("no memory at {address}"));
+                address = start + extent.size;
+            }
+        }
+        for hole in self.ranges.free_in(Lane::HOLE).map(|id| &self.ranges[id]) {
+            let last = self.extents.range(..hole.end()).next_back();
+            assert!(last.is_none_or(|(&start, extent)| start + extent.size <= hole.start), "memory in {hole:?}");
+        }
+    }
+}

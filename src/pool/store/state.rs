@@ -1,0 +1,321 @@
+//! What a pool keeps under its lock.
+
+use std::sync::Arc;
+
+use super::block::{Block, Need, Origin};
+use super::budget::{Account, Charge};
+use super::heap::{Heap, HeapId, Lifted};
+use super::heaps::Heaps;
+use super::lanes::Lanes;
+use super::parking::Parking;
+use super::quota::{Choice, Quota};
+use super::slack::Slack;
+use super::stitches::Stitches;
+use super::whole_blocks::{Freed, Whole, WholeBlocks};
+use crate::base::{Addr, Device, Kind, Size};
+use crate::observe::{Counters, Stats, ThreadCounters};
+use crate::pool::order::progress::Progress;
+use crate::pool::order::stream::Stream;
+use crate::ranges::{Effort, Lane, NodeId, Tick};
+use crate::source::Source;
+
+pub struct State {
+    progress: &'static Progress,
+    device: Option<Device>,
+    heaps: Heaps,
+    stitches: Stitches,
+    whole_blocks: WholeBlocks,
+    lanes: Lanes,
+    parking: Parking,
+    /// Blocks that were freed once CUDA may have been torn down. They are never used again, and no deleter is run.
+    leaked: Vec<Block>,
+    /// A kind's held bytes are its extents, its whole blocks, its direct and adopted blocks, and its victims.
+    counters: [Counters; Kind::ALL.len()],
+    slacks: [Slack; Kind::ALL.len()],
+    /// The device memory that each thread has counted by itself, on the tuned path.
+    threads: Vec<Arc<ThreadCounters>>,
+}
+
+/// An idle driver allocation that has been taken out of the cache, to be given back.
+pub enum Victim {
+    Extent(HeapId, Lifted),
+    Whole(Whole, Tick),
+}
+
+/// The parts, for changes that concern only one.
+impl State {
+    pub fn new(progress: &'static Progress, device: Option<Device>) -> Self {
+        let (heaps, stitches, whole_blocks, lanes, parking, leaked, counters, slacks, threads) = Default::default();
+        Self { progress, device, heaps, stitches, whole_blocks, lanes, parking, leaked, counters, slacks, threads }
+    }
+
+    pub fn heaps(&self) -> &Heaps {
+        &self.heaps
+    }
+
+    #[inline(always)]
+    pub fn heap_mut(&mut self, heap: HeapId) -> &mut Heap {
+        &mut self.heaps[heap]
+    }
+
+    pub fn stitches(&self) -> &Stitches {
+        &self.stitches
+    }
+
+    pub fn stitches_mut(&mut self) -> &mut Stitches {
+        &mut self.stitches
+    }
+
+    pub fn whole_blocks(&self) -> &WholeBlocks {
+        &self.whole_blocks
+    }
+
+    pub fn whole_blocks_mut(&mut self) -> &mut WholeBlocks {
+        &mut self.whole_blocks
+    }
+
+    pub fn lanes_mut(&mut self) -> &mut Lanes {
+        &mut self.lanes
+    }
+
+    pub fn parking(&self) -> &Parking {
+        &self.parking
+    }
+
+    pub fn parking_mut(&mut self) -> &mut Parking {
+        &mut self.parking
+    }
+
+    pub fn leaked(&self) -> &[Block] {
+        &self.leaked
+    }
+
+    pub fn leak(&mut self, block: Block) {
+        self.leaked.push(block);
+    }
+
+    #[inline(always)]
+    pub fn counters(&mut self, kind: Kind) -> &mut Counters {
+        &mut self.counters[kind as usize]
+    }
+
+    /// Advances the pool's clock.
+    #[inline(always)]
+    pub fn tick(&mut self) -> Tick {
+        self.progress.advance()
+    }
+}
+
+/// Counting, and the slack.
+impl State {
+    pub fn held(&self, kind: Kind) -> Size {
+        self.counters[kind as usize].held()
+    }
+
+    /// The pool now has these bytes. With `let_go`, this is the only change to what it holds.
+    pub fn hold(&mut self, kind: Kind, charge: Charge, driver_allocations: u64) {
+        self.counters(kind).grew(charge.into_held(), driver_allocations);
+    }
+
+    /// The pool no longer has these bytes. They leave the budget when the charge is dropped.
+    pub fn let_go(&mut self, kind: Kind, size: Size, driver_frees: u64) -> Charge {
+        self.counters(kind).shrank(size, driver_frees);
+        Charge::from_held(Account::of(kind, self.device).budget(), size)
+    }
+
+    /// Whether several threads count here. While only one does, it never merges its counters on the tuned path.
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.threads.len() > 1
+    }
+
+    pub fn add_thread(&mut self, thread: Arc<ThreadCounters>) {
+        if !self.is_shared() {
+            self.merge_threads();
+        }
+        self.threads.push(thread);
+    }
+
+    pub fn remove_thread(&mut self, thread: &Arc<ThreadCounters>) {
+        self.counters(Kind::Device).merge(thread);
+        self.counters(Kind::Device).add_rest(thread);
+        self.threads.retain(|other| !Arc::ptr_eq(other, thread));
+    }
+
+    pub fn merge_threads(&mut self) {
+        self.threads.iter().for_each(|thread| self.counters[Kind::Device as usize].merge(thread));
+    }
+
+    #[cfg(test)]
+    pub fn has_threads(&self) -> bool {
+        !self.threads.is_empty()
+    }
+
+    pub fn stats(&self, kind: Kind) -> Stats {
+        let threads = if kind == Kind::Device { &self.threads[..] } else { &[] };
+        self.counters[kind as usize].stats(threads.iter().map(|thread| &**thread))
+    }
+
+    /// How much of `kind` the slack allows to be held, once `size` more is active.
+    pub fn allowed(&self, kind: Kind, size: Size) -> Size {
+        self.slacks[kind as usize].allowed(kind, self.counters[kind as usize].high_water_with(size))
+    }
+
+    /// By how much growing by `size` would pass the slack.
+    pub fn excess(&self, kind: Kind, size: Size) -> Size {
+        (self.held(kind) + size).saturating_sub(self.allowed(kind, size))
+    }
+
+    /// Notes that `churned` idle bytes were stitched or given back to make room for `size`.
+    pub fn note_churn(&mut self, kind: Kind, size: Size, churned: Size) {
+        self.slacks[kind as usize].note_churn(self.counters[kind as usize].high_water_with(size), churned);
+    }
+
+    /// Keeps all that is held now, and lets blocks of any size use the memory of `block`.
+    pub fn reserve(&mut self, block: &Block) {
+        self.slacks[block.kind() as usize].reserved = self.held(block.kind());
+        if let Origin::Heap(heap, node) = block.origin {
+            self.heaps[heap].is_reserved = true;
+            self.heaps[heap].ranges.admit_any_size(node);
+        }
+    }
+
+    /// Starts the slack afresh for these kinds.
+    pub fn reset_slack(&mut self, kinds: impl Fn(Kind) -> bool) {
+        for kind in Kind::ALL.into_iter().filter(|&kind| kinds(kind)) {
+            self.counters(kind).reset_high_water();
+            self.slacks[kind as usize] = Slack::default();
+        }
+        HeapId::all().filter(|id| kinds(id.source().kind())).for_each(|id| self.heaps[id].is_reserved = false);
+    }
+}
+
+/// Blocks into and out of the cache.
+impl State {
+    /// The block that a taken range is.
+    pub fn block(&self, heap: HeapId, node: NodeId) -> Block {
+        let (pool, range) = (self.progress.pool, &self.heaps[heap].ranges[node]);
+        Block { pool, source: heap.source(), address: range.start, size: range.size, origin: Origin::Heap(heap, node) }
+    }
+
+    /// A cached block that can be used at once.
+    pub fn take(&mut self, need: &Need, effort: Effort) -> Option<Block> {
+        let pool = self.progress.pool;
+        let Some(own) = need.heap() else {
+            return self.whole_blocks.take(need, effort).map(|whole| whole.block(pool));
+        };
+        if let Some((heap, node)) = self.heaps.take(own, need.lane(), need.size, effort) {
+            return Some(self.block(heap, node));
+        }
+        if own != HeapId::LARGE_PAGES || effort == Effort::Quick {
+            return None;
+        }
+        let address = self.stitches.take(&mut self.heaps[own], need.lane(), need.size)?;
+        Some(Block { pool, source: need.source, address, size: need.size, origin: Origin::Stitched })
+    }
+
+    /// Caches a block behind the work that `stream` has queued; with no stream, for anyone.
+    pub fn put(&mut self, block: &Block, stream: Option<&Arc<Stream>>) {
+        let tick = self.tick();
+        match block.origin {
+            Origin::Heap(heap, node) => self.heaps[heap].put(node, stream.map(Arc::as_ref), tick),
+            Origin::Stitched => {
+                for node in self.stitches.dissolve(block.address, stream, tick) {
+                    self.heaps[HeapId::LARGE_PAGES].put(node, stream.map(Arc::as_ref), tick);
+                }
+            }
+            Origin::Whole => self.whole_blocks.put(Whole::of(block), Freed { tick, stream: stream.cloned() }),
+            Origin::Direct | Origin::Adopted(_) => unreachable!("such a block is never cached"),
+        }
+    }
+
+    /// Forgets the parked and leaked blocks that a reset has taken, and returns them.
+    pub fn remove_lost(&mut self) -> Vec<Block> {
+        let mut lost = self.parking.remove_if(|block| !block.survives_reset());
+        lost.extend(self.leaked.extract_if(.., |block| !block.survives_reset()));
+        lost
+    }
+
+    /// The source of a stitch or a whole allocation around `address`, live or not.
+    pub fn source_off_heap(&self, address: Addr) -> Option<Source> {
+        self.stitches.covers(address).then_some(Source::Pages).or_else(|| self.whole_blocks.source_around(address))
+    }
+
+    /// The streams that have memory pending in some heap that `heaps` accepts.
+    pub fn pending_streams(&self, heaps: impl Fn(HeapId) -> bool) -> Vec<Arc<Stream>> {
+        let heaps: Vec<_> = self.heaps.iter().filter(|&(id, _)| heaps(id)).map(|(_, heap)| heap).collect();
+        let has_pending = |stream: &&Arc<Stream>| heaps.iter().any(|heap| heap.ranges.has_any(stream.lane));
+        self.lanes.streams().filter(has_pending).cloned().collect()
+    }
+
+    pub fn prune_streams(&mut self) {
+        self.lanes.prune(|lane| self.heaps.iter().any(|(_, heap)| heap.ranges.has_any(lane)));
+    }
+}
+
+/// Idle driver allocations: those in which nothing is live.
+impl State {
+    /// Their sources and sizes, whether or not work is pending there.
+    pub fn idle_allocations(&self, chosen: impl Choice) -> impl Iterator<Item = (Source, Size)> {
+        let wholes = self.whole_blocks.idle().filter(move |(whole, _)| chosen(whole.source, None));
+        self.heaps.idle_extents(chosen).chain(wholes.map(|(whole, _)| (whole.source, whole.size)))
+    }
+
+    pub fn idle_sizes(&self, chosen: impl Choice) -> IdleSizes {
+        self.idle_allocations(chosen).fold(IdleSizes::default(), |mut idle, (source, size)| {
+            *(if source == Source::Pages { &mut idle.pages } else { &mut idle.others }) += size;
+            idle
+        })
+    }
+
+    /// Takes out those whose work has finished, least recently used first, until the quota is met.
+    pub fn pick_victims(&mut self, chosen: impl Choice, mut quota: Quota) -> Vec<Victim> {
+        enum Candidate {
+            Range(HeapId, NodeId),
+            Whole(Whole),
+        }
+        let ranges = self.heaps.chosen(chosen).flat_map(|(id, heap)| {
+            heap.idle_in(Lane::CLEAN).map(move |node| (heap.ranges[node].tick, Candidate::Range(id, node)))
+        });
+        let wholes =
+            self.whole_blocks.idle().filter(|(whole, freed)| chosen(whole.source, None) && freed.is_finished());
+        let wholes = wholes.map(|(whole, freed)| (freed.tick, Candidate::Whole(whole)));
+        let mut candidates: Vec<_> = ranges.chain(wholes).filter(|(tick, _)| *tick <= quota.idle_since).collect();
+        candidates.sort_by_key(|(tick, _)| *tick);
+
+        let mut victims = Vec::new();
+        for (tick, candidate) in candidates {
+            match candidate {
+                _ if quota.is_met() => break,
+                Candidate::Range(id, node) => {
+                    let is_wanted = |size| (!quota.is_met()).then(|| quota.count(size)).is_some();
+                    victims.extend(self.heaps[id].lift(node, is_wanted).into_iter().map(|it| Victim::Extent(id, it)));
+                }
+                Candidate::Whole(whole) => {
+                    quota.count(whole.size);
+                    self.whole_blocks.remove(whole.address);
+                    victims.push(Victim::Whole(whole, tick));
+                }
+            }
+        }
+        victims
+    }
+
+    /// Caches again a victim that the driver would not take.
+    pub fn restore(&mut self, victim: Victim) {
+        match victim {
+            Victim::Extent(heap, lifted) => self.heaps[heap].restore(lifted),
+            Victim::Whole(whole, tick) => {
+                self.whole_blocks.add(whole);
+                self.whole_blocks.put(whole, Freed { tick, stream: None });
+            }
+        }
+    }
+}
+
+/// Pages stand apart because giving them back never waits for the device.
+#[derive(Clone, Copy, Default)]
+pub struct IdleSizes {
+    pub pages: Size,
+    pub others: Size,
+}

@@ -1,0 +1,5 @@
+//! Tests that need to see inside the pool. They run its real code on the simulated driver.
+
+mod bookkeeping;
+mod harness;
+mod interleavings;

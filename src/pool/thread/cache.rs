@@ -1,0 +1,266 @@
+//! A thread cache: one thread's way into a pool's device memory for one stream, or for calls with none. It keeps small
+//! blocks in free lists of its own, and takes large ones straight from the pool's heap.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use super::free_lists::{Cached, FreeLists};
+use crate::base::lone::{Section, ThreadId};
+use crate::base::{Addr, Address, Kind, PerProcess, Size, SpinGuard, SpinLock, rank};
+use crate::driver::PAGE_GRAIN;
+use crate::observe::ThreadCounters;
+use crate::pool::order::context::Context;
+use crate::pool::order::stream::Stream;
+use crate::pool::registry::pool::{Pool, StateGuard};
+use crate::pool::store::heap::HeapId;
+use crate::pool::store::index::{self, Entry, Home, Listing};
+use crate::pool::store::state::State;
+use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, NodeId, Ranges, large_block_size};
+use crate::source::Source;
+
+/// The open caches of all threads.
+static OPEN: PerProcess<SpinLock<Vec<Arc<ThreadCache>>, rank::Leaf>> = PerProcess::new();
+
+pub fn caches_of(pool: &Pool) -> Vec<Arc<ThreadCache>> {
+    OPEN.get().lock().iter().filter(|cache| cache.pool == pool).cloned().collect()
+}
+
+/// Moves the blocks in all threads' caches to the pool's heaps.
+pub fn drain_caches(pool: &Pool) {
+    caches_of(pool).iter().for_each(|cache| cache.drain());
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum FreedTo {
+    Cache,
+    Heap,
+}
+
+/// A block's address. `None` fits in the same register.
+type Allocated = Option<NonZero<Address>>;
+
+#[repr(align(128))]
+pub struct ThreadCache {
+    pub pool: &'static Pool,
+    pub context: Arc<Context>,
+    pub stream: Option<Arc<Stream>>,
+    pub source: Source,
+    lane: Lane,
+    /// The one that opened it, which alone allocates and frees through it.
+    thread: ThreadId,
+    small: Home,
+    large: Home,
+    counters: Arc<ThreadCounters>,
+    /// Only its thread takes this lock, unless another is draining the cache.
+    lists: SpinLock<FreeLists, rank::ThreadCache>,
+}
+
+impl ThreadCache {
+    pub fn open(
+        pool: &'static Pool,
+        context: Arc<Context>,
+        stream: Option<Arc<Stream>>,
+        counters: Arc<ThreadCounters>,
+    ) -> Arc<Self> {
+        let source = context.device_source(stream.is_some());
+        let lane = stream.as_ref().map_or(Lane::CLEAN, |stream| stream.lane);
+        let heap = HeapId::of(source, LARGEST_SMALL);
+        let (small, large) = (Home::new(pool.id, heap), Home::new(pool.id, heap.large()));
+        let (thread, lists) = (ThreadId::current(), SpinLock::new(FreeLists::new(source)));
+        let cache = Arc::new(Self { pool, context, stream, source, lane, thread, small, large, counters, lists });
+        OPEN.get().lock().push(cache.clone());
+        cache
+    }
+
+    pub fn close(&self) {
+        self.drain();
+        OPEN.get().lock().retain(|cache| !std::ptr::eq(&**cache, self));
+    }
+
+    /// Any thread may call it.
+    fn drain(&self) {
+        let mut lists = self.lists.lock();
+        let mut state = self.pool.lock();
+        while let Some(cached) = lists.evict() {
+            self.put_small(&mut state, cached.listing.entry);
+        }
+    }
+
+    /// Where its blocks start.
+    pub fn addresses(&self) -> Vec<Addr> {
+        self.lists.lock().iter().map(|cached| cached.address).collect()
+    }
+
+    /// Whether a plain block starts at `address`, in the heap that this cache has for its size.
+    pub fn serves(&self, address: Addr) -> bool {
+        index::window_of_block(address).is_some_and(|window| match window.small(address) {
+            Some(listing) => listing.entry.is_plain_in(self.small),
+            None => window.large(address).is_some_and(|listing| listing.entry.is_plain_in(self.large)),
+        })
+    }
+
+    /// A live block, if one can be had with no driver call.
+    #[inline(always)]
+    pub fn allocate(&self, size: Size) -> Allocated {
+        match Section::lone(self.thread) {
+            Some(section) => self.allocate_in(size, section),
+            None => self.allocate_shared(size),
+        }
+    }
+
+    #[inline(never)]
+    fn allocate_shared(&self, size: Size) -> Allocated {
+        self.allocate_in(size, Section::SHARED)
+    }
+
+    #[inline(always)]
+    fn allocate_in<const LONE: bool>(&self, size: Size, section: Section<LONE>) -> Allocated {
+        if size > LARGEST_SMALL {
+            return self.allocate_large(size, section);
+        }
+        let class = Class::of(size);
+        let mut lists = self.lock_lists(&section);
+        if let Some(cached) = lists.pop(class) {
+            return self.hand_out(cached, class);
+        }
+        drop(lists);
+        self.allocate_uncached(class, section)
+    }
+
+    #[inline(always)]
+    fn hand_out(&self, Cached { address, listing }: Cached, class: Class) -> Allocated {
+        self.counters.allocated(class.size());
+        listing.publish();
+        NonZero::new(address.0)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn allocate_uncached<const LONE: bool>(&self, class: Class, section: Section<LONE>) -> Allocated {
+        let larger = self.lock_lists(&section).pop_next_best(class);
+        match larger {
+            Some(cached) => self.hand_out(cached, cached.listing.entry.class()),
+            None => self.allocate_from_heap(self.small, class.size(), section),
+        }
+    }
+
+    #[inline(never)]
+    fn allocate_large<const LONE: bool>(&self, size: Size, section: Section<LONE>) -> Allocated {
+        self.allocate_from_heap(self.large, large_block_size(size), section)
+    }
+
+    #[inline(always)]
+    fn allocate_from_heap<const LONE: bool>(&self, home: Home, size: Size, section: Section<LONE>) -> Allocated {
+        let mut state = self.lock_pool(&section);
+        let ranges = &mut state.heap_mut(home.heap()).ranges;
+        let (node, address) = ranges.take_from(self.lane, size, Effort::Quick).or_else(|| take_clean(ranges, size))?;
+        self.counters.allocated(size);
+        let was_contended = state.was_contended();
+        self.unlock_pool(state, &section);
+        if was_contended {
+            self.lock_lists(&section).note_contention();
+        }
+        Listing::new(address, size, home, node).publish();
+        NonZero::new(address.0)
+    }
+
+    /// Ends a block's life and takes it back, unless this cache does not serve it or another thread has just freed it.
+    #[inline(always)]
+    pub fn free(&self, address: Addr) -> Option<FreedTo> {
+        match Section::lone(self.thread) {
+            Some(section) => self.free_in(address, section),
+            None => self.free_shared(address),
+        }
+    }
+
+    #[inline(never)]
+    fn free_shared(&self, address: Addr) -> Option<FreedTo> {
+        self.free_in(address, Section::SHARED)
+    }
+
+    #[inline(always)]
+    fn free_in<const LONE: bool>(&self, address: Addr, section: Section<LONE>) -> Option<FreedTo> {
+        let window = index::window_of_block(address)?;
+        let Some(listing) = window.small(address) else {
+            let listing = window.large(address)?.claim_in(self.large, &section)?;
+            self.free_large(listing.entry.node(), section);
+            return Some(FreedTo::Heap);
+        };
+        listing.claim_in(self.small, &section)?;
+        self.counters.freed(listing.entry.class().size());
+        let mut lists = self.lock_lists(&section);
+        if lists.push(Cached { address, listing }).is_ok() {
+            return Some(FreedTo::Cache);
+        }
+        drop(lists);
+        Some(self.overflow(address, listing, section))
+    }
+
+    #[inline(never)]
+    fn free_large<const LONE: bool>(&self, node: NodeId, section: Section<LONE>) {
+        let mut state = self.lock_pool(&section);
+        let tick = state.tick();
+        let heap = state.heap_mut(self.large.heap());
+        self.counters.freed(heap.ranges[node].size);
+        heap.put(node, self.stream.as_deref(), tick);
+        self.unlock_pool(state, &section);
+    }
+
+    /// For a block that the free lists had no room for.
+    #[cold]
+    #[inline(never)]
+    fn overflow<const LONE: bool>(&self, address: Addr, listing: Listing, section: Section<LONE>) -> FreedTo {
+        let (entry, mut lists) = (listing.entry, self.lock_lists(&section));
+        lists.deepen(entry.class());
+        if lists.push(Cached { address, listing }).is_ok() {
+            return FreedTo::Cache;
+        }
+        let mut state = self.lock_pool(&section);
+        let small = PAGE_GRAIN * state.heaps()[self.small.heap()].extents.len() as u64;
+        lists.note_pool_size(state.held(Kind::Device), small);
+        self.put_small(&mut state, entry);
+        let is_wanted = self.stream.as_ref().is_some_and(|stream| stream.is_wanted());
+        lists.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
+        let was_contended = state.was_contended();
+        self.unlock_pool(state, &section);
+        if was_contended {
+            lists.note_contention();
+        }
+        FreedTo::Heap
+    }
+
+    #[inline(always)]
+    fn lock_lists<'a, const LONE: bool>(
+        &'a self,
+        section: &'a Section<LONE>,
+    ) -> SpinGuard<'a, FreeLists, rank::ThreadCache> {
+        // SAFETY: nothing here takes the lock while it holds it, which the ranks check.
+        unsafe { self.lists.lock_in(section) }
+    }
+
+    #[inline(always)]
+    fn lock_pool<'a, const LONE: bool>(&'a self, section: &'a Section<LONE>) -> StateGuard<'a> {
+        // SAFETY: as for the free lists.
+        unsafe { self.pool.lock_in(section) }
+    }
+
+    /// First lets other threads see this one's share of the active bytes.
+    #[inline(always)]
+    fn unlock_pool<const LONE: bool>(&self, mut state: StateGuard<'_>, _: &Section<LONE>) {
+        if !LONE && state.is_shared() {
+            state.counters(Kind::Device).merge(&self.counters);
+        }
+    }
+
+    #[inline(always)]
+    fn put_small(&self, state: &mut State, entry: Entry) {
+        let tick = state.tick();
+        state.heap_mut(self.small.heap()).put(entry.node(), self.stream.as_deref(), tick);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn take_clean(ranges: &mut Ranges, size: Size) -> Option<(NodeId, Addr)> {
+    ranges.take_from(Lane::CLEAN, size, Effort::Quick)
+}
