@@ -7,6 +7,7 @@ mod process;
 pub(crate) mod rank;
 #[cfg(test)]
 pub(crate) mod scheduled;
+mod signals;
 mod spin;
 pub(crate) mod sync;
 mod units;
@@ -15,6 +16,7 @@ pub use error::{Code, Error, Result};
 pub(crate) use error::{invalid, warn};
 pub use kind::{Device, Kind};
 pub(crate) use process::{PerProcess, fork_count};
+pub(crate) use signals::{BlockedSignals, spawn_quietly};
 pub(crate) use spin::{SpinGuard, SpinLock};
 pub(crate) use units::{ALIGNMENT, Addr, MAX_SIZE, Size};
 pub use units::{Address, Bytes, Readable};

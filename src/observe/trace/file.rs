@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::{name, row};
-use crate::base::warn;
+use crate::base::{BlockedSignals, warn};
 use crate::options::TRACE;
 
 const MOST_NAMES: usize = 100;
@@ -128,29 +128,8 @@ fn append(mut file: &File, rows: &[u8]) -> io::Result<()> {
     })
 }
 
-/// Blocks these signals for this thread. It returns them as a set, and the mask as it was.
-pub fn block_signals(signals: impl IntoIterator<Item = libc::c_int>) -> [libc::sigset_t; 2] {
-    // SAFETY: zeros are an empty set, and the pointers are to locals.
-    unsafe {
-        let [mut blocked, mut before] = std::mem::zeroed();
-        for signal in signals {
-            libc::sigaddset(&mut blocked, signal);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-        [blocked, before]
-    }
-}
-
 /// A closed pipe, or the limit on a file's size, would otherwise kill the program.
 fn without_fatal_signals(write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-    let [blocked, before] = block_signals([libc::SIGPIPE, libc::SIGXFSZ]);
-    let result = write();
-    // SAFETY: the pointers are to locals, or null where that is allowed.
-    unsafe {
-        if result.is_err() {
-            libc::sigtimedwait(&blocked, std::ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        }
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-    }
-    result
+    let blocked = BlockedSignals::new([libc::SIGPIPE, libc::SIGXFSZ]);
+    write().inspect_err(|_| blocked.discard_one())
 }

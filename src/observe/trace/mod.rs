@@ -17,7 +17,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::stack::Stack;
 use super::{Action, Event};
 use crate::base::sync::Mutex;
-use crate::base::{PerProcess, SpinLock, rank};
+use crate::base::{PerProcess, SpinLock, rank, spawn_quietly};
 use crate::options::{TRACE, TRACE_STACKS};
 use file::TraceFile;
 
@@ -97,15 +97,13 @@ impl Tracer {
 
     fn flush_soon(&'static self) {
         let keep_writing = || {
-            // Signals are for the program's own threads.
-            file::block_signals(1..=libc::SIGRTMAX());
             loop {
                 std::thread::park();
                 std::thread::sleep(GATHERING);
                 self.flush(&mut self.output.lock());
             }
         };
-        let spawn = || std::thread::Builder::new().name("cudapool-trace".into()).spawn(keep_writing);
+        let spawn = || spawn_quietly("cudapool-trace", keep_writing);
         match self.writer.get_or_init(|| spawn().ok().map(|handle| handle.thread().clone())) {
             Some(writer) => writer.unpark(),
             None => self.flush(&mut self.output.lock()),

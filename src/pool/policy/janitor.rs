@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::dispose::{collect, finish_pending};
 use super::release::release;
 use crate::base::sync::{self, AtomicBool};
-use crate::base::{PerProcess, Result, warn};
+use crate::base::{PerProcess, Result, spawn_quietly, warn};
 use crate::driver::OrCount;
 use crate::options::IDLE;
 use crate::pool::order::progress::PoolId;
@@ -37,7 +37,7 @@ static JANITOR: PerProcess<Janitor> = PerProcess::new();
 pub fn start() {
     if IDLE.is_on()
         && !JANITOR.get().is_started.swap(true, Relaxed)
-        && let Err(error) = std::thread::Builder::new().name("cudapool-idle".into()).spawn(run)
+        && let Err(error) = spawn_quietly("cudapool-idle", run)
     {
         warn(format_args!("CUDAPOOL_IDLE has no effect, since its thread did not start: {error}"));
     }
