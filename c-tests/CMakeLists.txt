@@ -25,12 +25,12 @@ function(cudapool_case_program target)
 endfunction()
 
 cudapool_case_program(test_hazards
-  hazards/bad_input.cpp hazards/devices.cpp hazards/graphs.cpp hazards/life_cycle.cpp hazards/locks.cpp
+  hazards/bad_input.cpp hazards/devices.cpp hazards/graphs.cpp hazards/guest.cpp hazards/life_cycle.cpp hazards/locks.cpp
   hazards/no_gpu.cpp hazards/overlaps.cpp hazards/running_out.cpp hazards/streams.cpp hazards/waiting.cpp)
 cudapool_case_program(test_static_lifetime hazards/static_lifetime.cpp)
 cudapool_case_program(test_pool
   pool/arrays.cpp pool/footprint.cpp pool/kinds.cpp pool/labels.cpp pool/limits.cpp pool/ownership.cpp
-  pool/pages.cpp pool/statistics.cpp)
+  pool/pages.cpp pool/statistics.cpp pool/zero.cpp)
 cudapool_case_program(test_toolkit pool/toolkit.cpp)
 cudapool_case_program(test_tuned_path pool/tuned_path.cpp)
 cudapool_case_program(test_per_thread header/per_thread.cpp)

@@ -1,4 +1,6 @@
 // The debug mode reports each fault once, names the block, and says nothing of a correct program.
+#include <thread>
+
 #include "children.hpp"
 #include "support/all.hpp"
 #include "support/graph.hpp"
@@ -204,6 +206,29 @@ CASE(debug_says_nothing_of_a_correct_program, "sim gpu frees") {
   const Outcome outcome = debug("correct");
   CHECK(outcome.output.empty());
   OK(outcome.status);
+}
+
+CASE(exit_while_threads_allocate, "child") {
+  const cu::Context context = cu::open();
+  for (int thread = 0; thread < 8; thread++) {
+    std::thread([context, stream = new_stream()] {
+      cu::CtxSetCurrent(context);
+      void *block;
+      for (unsigned i = 0;; i++)
+        if (pool_malloc_async(&block, 512 << i % 16, stream) == POOL_SUCCESS) pool_free_async(block, stream);
+    }).detach();
+  }
+  sleep_ms(30);
+  exit(0);
+}
+
+CASE(debug_makes_no_false_finding_while_threads_run_at_exit, "sim native") {
+  for (int run = 0; run < 10; run++) {
+    const Outcome outcome = debug("exit_while_threads_allocate", "");
+    for (const char *finding : {"behind", "write after free", "overrun", "violation"})
+      CHECK_EQ(outcome.count(finding), 0);
+    OK(outcome.status);
+  }
 }
 
 CASE(debug_poisons_freed_blocks, "sim gpu preload") {

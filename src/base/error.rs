@@ -1,7 +1,10 @@
 //! Failures: CUDA's number and a sentence.
 
 use std::fmt;
+use std::fs::File;
 use std::io::Write;
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
 
 /// A `cudaError_t` number. The driver's `CUresult` uses the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +81,10 @@ pub fn invalid(message: impl Into<String>) -> Error {
     Error::new(Code::INVALID_VALUE, message)
 }
 
-/// Writes one message to standard error. Unlike `eprintln!`, it survives a closed stream.
+/// Writes one message to standard error. Unlike `eprintln!`, it survives a closed stream, and takes no lock that a
+/// forked child could inherit.
 pub fn warn(message: impl fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("cudapool: {message}\n").as_bytes());
+    // SAFETY: the descriptor is only written to, and never closed here.
+    let mut errors = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
+    let _ = errors.write_all(format!("cudapool: {message}\n").as_bytes());
 }

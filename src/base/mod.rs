@@ -1,6 +1,8 @@
 //! Vocabulary and small tools that every layer shares.
 
 mod error;
+mod foreign;
+mod inherited;
 mod kind;
 pub(crate) mod lone;
 mod process;
@@ -14,6 +16,8 @@ mod units;
 
 pub use error::{Code, Error, Result};
 pub(crate) use error::{invalid, warn};
+pub(crate) use foreign::ForeignLock;
+pub(crate) use inherited::Inherited;
 pub use kind::{Device, Kind};
 pub(crate) use process::{PerProcess, fork_count};
 pub(crate) use signals::{BlockedSignals, spawn_quietly};

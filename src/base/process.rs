@@ -1,24 +1,31 @@
 //! State that a forked child must not inherit, because a thread that no longer exists may hold its locks.
 
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// How many forks lie between this process and the first one that used the library.
+/// Differs from that of each process which this one was forked from.
 pub fn fork_count() -> u32 {
     FORKS.load(Relaxed)
 }
 
-fn count_forks() {
+/// A fork that is under way misses a handler that is registered meanwhile, so that is done when the library is loaded.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static COUNT_EARLY: extern "C" fn() = count_forks;
+
+/// Another library's constructor may call before ours has run. Registering twice is harmless.
+extern "C" fn count_forks() {
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
     }
     static REGISTERED: AtomicBool = AtomicBool::new(false);
-    if !REGISTERED.swap(true, Relaxed) {
+    if !REGISTERED.load(Acquire) {
         // SAFETY: the handler only changes an atomic, and the library is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        REGISTERED.store(true, Release);
     }
 }
 

@@ -8,8 +8,9 @@ pub use std::{
 };
 
 #[cfg(not(test))]
-use parking_lot::RawMutex;
-use parking_lot::lock_api::{self, GuardNoSend};
+use rustix_futex_sync::RawMutex;
+use rustix_futex_sync::RawRwLock;
+use rustix_futex_sync::lock_api::{self, GuardNoSend};
 
 use super::rank::{self, Rank};
 #[cfg(test)]
@@ -19,7 +20,7 @@ pub use super::scheduled::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUs
 
 pub type Mutex<T, R> = lock_api::Mutex<Ranked<RawMutex, R>, T>;
 pub type MutexGuard<'a, T, R> = lock_api::MutexGuard<'a, Ranked<RawMutex, R>, T>;
-pub type RwLock<T, R> = lock_api::RwLock<Ranked<parking_lot::RawRwLock, R>, T>;
+pub type RwLock<T, R> = lock_api::RwLock<Ranked<RawRwLock, R>, T>;
 
 /// A raw lock that keeps the rules of [`rank`].
 pub struct Ranked<L, R>(L, PhantomData<fn() -> R>);

@@ -5,11 +5,9 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fmt;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base::sync::RwLock;
-use crate::base::{PerProcess, fork_count, rank};
+use crate::base::{ForeignLock, PerProcess, rank};
 
 const LONGEST_NAME: usize = 200;
 const OWN_LIBRARIES: [&str; 2] = ["libcudapool.so", "libcudapool_preload.so"];
@@ -80,7 +78,7 @@ struct Symbol {
 /// The crate holds its lock during the callback, which must therefore not ask the loader: see [`demangle`].
 fn resolve(return_address: usize) -> Vec<Symbol> {
     let mut symbols = Vec::new();
-    let Some(_resolving) = Resolving::begin() else { return symbols };
+    let Some(_resolving) = RESOLVER.turn() else { return symbols };
     backtrace::resolve(return_address as *mut c_void, |symbol| {
         let file = symbol.filename().and_then(|path| path.file_name());
         let place = file.zip(symbol.lineno()).map(|(file, line)| format!("{}:{line}", file.display()));
@@ -89,28 +87,8 @@ fn resolve(return_address: usize) -> Vec<Symbol> {
     symbols
 }
 
-/// A thread's turn in the crate. A child forked during one inherits the crate's lock, and does without names.
-struct Resolving;
-
-/// The number of turns in the low half, and in the high half the `fork_count` of the process that takes them.
-static TURNS: AtomicU64 = AtomicU64::new(0);
-
-impl Resolving {
-    fn begin() -> Option<Self> {
-        let process = u64::from(fork_count()) << 32;
-        let join = |word: u64| {
-            let turns = u64::from(word as u32);
-            (turns == 0 || word - turns == process).then_some(process + turns + 1)
-        };
-        TURNS.fetch_update(SeqCst, SeqCst, join).ok().map(|_| Self)
-    }
-}
-
-impl Drop for Resolving {
-    fn drop(&mut self) {
-        TURNS.fetch_sub(1, SeqCst);
-    }
-}
+/// The crate's. A child that may have inherited it does without names.
+static RESOLVER: ForeignLock = ForeignLock::new();
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
@@ -186,7 +164,7 @@ mod tests {
         FRAMES.get();
         let meeting = std::sync::Barrier::new(2);
         let hold_the_lock = || {
-            let (_resolving, first) = (Resolving::begin(), std::sync::Once::new());
+            let (_resolving, first) = (RESOLVER.turn(), std::sync::Once::new());
             backtrace::resolve(address as *mut c_void, |_| first.call_once(|| _ = (meeting.wait(), meeting.wait())));
         };
         let mut status = -1;

@@ -10,8 +10,7 @@ mod table;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::base::sync::Mutex;
-use crate::base::{Bytes, Result, invalid, rank, warn};
+use crate::base::{Bytes, Inherited, Result, invalid, warn};
 pub(crate) use parse::UNLIMITED;
 use parse::{Form, MILLION, SHARE};
 pub use table::*;
@@ -30,7 +29,7 @@ pub struct Setting {
     pub help: &'static str,
     form: Form,
     value: AtomicU64,
-    text: Mutex<String, rank::Leaf>,
+    text: Inherited<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +62,7 @@ impl Setting {
         default: &'static str,
         help: &'static str,
     ) -> Self {
-        Self { name, value_name, default, help, form, value: AtomicU64::new(0), text: Mutex::new(String::new()) }
+        Self { name, value_name, default, help, form, value: AtomicU64::new(0), text: Inherited::new() }
     }
 
     #[inline]
@@ -85,15 +84,13 @@ impl Setting {
     }
 
     /// The value as it was written.
-    pub(crate) fn text(&self) -> String {
-        self.text.lock().clone()
+    pub(crate) fn text(&'static self) -> String {
+        self.text.get()
     }
 
-    pub(crate) fn set(&self, text: &str) -> Result<()> {
+    pub(crate) fn set(&'static self, text: &str) -> Result<()> {
         let value = self.parse(text)?;
-        let mut kept = self.text.lock();
-        text.clone_into(&mut kept);
-        self.value.store(value, Relaxed);
+        self.text.set(text.into(), || self.value.store(value, Relaxed));
         Ok(())
     }
 

@@ -30,6 +30,7 @@ options! {
     FREE "MODE" FREE_MODES, "wait", "How pool_free orders reuse: wait (for the device), fence (the GPU waits, the host runs on) or driver (a slower wait that spares graph captures)";
     EXCLUSIVE "" Switch, "0", "Give every block a driver allocation of its own, so that any block can be exported by IPC";
     EXCLUSIVE_RATIO "RATIO" Number(1.0, 1024.0), "1.5", "Reuse an exclusive block up to this many times the size asked for; 1 means the same size only";
+    ZERO "" Switch, "0", "Clear every block, for programs that count on new memory being zero. Arrays are not cached, and come as the driver gives them";
     DISABLE "" Switch, "0", "Cache nothing: send every call to the driver";
     DEBUG "" Switch, "0", "Check for overruns, writes after a free, and leaks";
     DEBUG_FAIL "" Switch, "0", "With DEBUG, make any finding fail the process at its exit";

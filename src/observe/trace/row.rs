@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use once_cell::race::OnceBox;
 
-use crate::base::{Bytes, fork_count};
+use crate::base::{Bytes, ForeignLock, fork_count};
 use crate::observe::{Action, Event, Tag};
 
 pub const HEADER: &[u8] = b"Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack\n";
@@ -110,8 +110,11 @@ fn thread_id() -> u64 {
 /// In seconds. It is read once, so that a trace does not jump when the clocks change.
 fn utc_offset() -> i64 {
     static OFFSET: OnceBox<i64> = OnceBox::new();
+    /// libc's. A child that may have inherited it keeps UTC.
+    static TIME_ZONE: ForeignLock = ForeignLock::new();
     // SAFETY: zeros are a valid `tm`, and both pointers are to locals.
     *OFFSET.get_or_init(|| unsafe {
+        let Some(_turn) = TIME_ZONE.turn() else { return Box::new(0) };
         let mut local = std::mem::zeroed();
         libc::localtime_r(&libc::time(std::ptr::null_mut()), &mut local);
         Box::new(local.tm_gmtoff)

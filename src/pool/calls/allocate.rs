@@ -86,12 +86,13 @@ fn obtain_or_ask(request: &Request, placed: &Placed, need: &Need, tag: Tag) -> R
     let (pool, kind) = (placed.pool, need.kind());
     if let (Some(Order::Capturing(graph)), Some(handle)) = (&placed.order, request.stream)
         && !need.watched
+        && !is_uncached(kind)
         && let Some(block) = reuse_scratch(pool, need, graph, handle)?
     {
         return Ok(Obtained::hit(block));
     }
     loop {
-        let obtained = match options::DISABLE.is_on() {
+        let obtained = match is_uncached(kind) {
             true => obtain_direct(pool, need, Size(request.size.saturating_add(request.padding()?.0)), request.stream),
             false => obtain(pool, need),
         };
@@ -113,6 +114,11 @@ fn obtain_or_ask(request: &Request, placed: &Placed, need: &Need, tag: Tag) -> R
             obtained => return obtained,
         }
     }
+}
+
+/// No call fills an array, so with `ZERO` each comes fresh from the driver.
+fn is_uncached(kind: Kind) -> bool {
+    options::DISABLE.is_on() || (kind == Kind::Array && options::ZERO.is_on())
 }
 
 /// In the debug mode: drops a block that was freed behind the pool's back, if the driver has given `fresh` its address.
@@ -169,8 +175,10 @@ fn prepare(pool: &Pool, Obtained { block, is_miss }: &Obtained, address: Addr, r
     }
     // SAFETY: the block is not yet the caller's, and its last owner's work is finished or ordered before `stream`.
     let fill = |stream| unsafe { driver()?.fill(address, Size(request.size), 0, stream) };
-    match (request.stream, context) {
-        _ if !request.zero => Ok(()),
+    let is_for_all = options::ZERO.is_on() && block.kind() != Kind::Array;
+    // A program that does not know of the fill would not wait for it before the host touches the block.
+    match (request.stream.filter(|_| !(is_for_all && block.kind().host_can_touch())), context) {
+        _ if !request.zero && !is_for_all => Ok(()),
         (Some(stream), _) if !block.kind().is_host() => fill(stream),
         (None, Some(context)) if !block.kind().is_host() => context.run_now(fill),
         _ => {

@@ -1,11 +1,12 @@
 //! The library's start, and the process's end.
 
 use std::panic::catch_unwind;
-use std::sync::Once;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use once_cell::sync::OnceCell;
 
 use crate::base::sync::AtomicBool;
-use crate::base::{Kind, Readable, warn};
+use crate::base::{Kind, PerProcess, Readable, warn};
 use crate::driver::{OrCount, dropped_errors};
 use crate::observe::trace;
 use crate::options;
@@ -17,20 +18,30 @@ use crate::pool::registry::pools::{on_new_pool, pools};
 use crate::pool::registry::{accounts, mode};
 use crate::pool::store::budget::budgets;
 
-static STARTED: Once = Once::new();
+static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
 /// Every way into the pool calls this first. It does not load the driver.
 pub fn start() {
+    if !IS_STARTED.load(Acquire) {
+        start_once();
+    }
+}
+
+/// A child that is forked in the middle of this begins again, so each step must bear repeating.
+#[cold]
+fn start_once() {
+    static STARTING: PerProcess<OnceCell<()>> = PerProcess::new();
     extern "C" fn at_exit() {
         mode::note_exit();
         janitor::stop();
     }
-    STARTED.call_once(|| {
+    STARTING.get().get_or_init(|| {
         options::read_environment();
         on_new_pool(janitor::start);
         // SAFETY: the handler does not unwind, and the library is never unloaded.
         unsafe { libc::atexit(at_exit) };
         std::hint::black_box(&LAST_WORDS);
+        IS_STARTED.store(true, Release);
     });
 }
 
@@ -61,7 +72,7 @@ fn inspect_blocks() {
 #[unsafe(link_section = ".fini_array")]
 static LAST_WORDS: extern "C" fn() = {
     extern "C" fn last_words() {
-        if STARTED.is_completed() {
+        if IS_STARTED.load(Acquire) {
             for step in [trace::finish, print_summary, debug::last_words] {
                 catch_unwind(step).unwrap_or_default();
             }

@@ -27,6 +27,7 @@ pub fn allows_tuned_path() -> bool {
     let has_limits = || budgets().any(|budget| budget.account.device().is_some() && budget.must_check_frees());
     !(observe::is_observed()
         || options::EXCLUSIVE.is_on()
+        || options::ZERO.is_on()
         || options::DEBUG.is_on()
         || options::DISABLE.is_on()
         || is_exiting()

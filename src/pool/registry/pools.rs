@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use once_cell::race::OnceBox;
 use once_cell::sync::OnceCell;
 
 use super::pool::Pool;
@@ -13,11 +14,11 @@ use crate::pool::store::index::MOST_POOLS;
 
 static POOLS: [OnceLock<&'static Pool>; MOST_POOLS] = [const { OnceLock::new() }; MOST_POOLS];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
-static ON_NEW_POOL: OnceLock<fn()> = OnceLock::new();
+static ON_NEW_POOL: OnceBox<fn()> = OnceBox::new();
 
 /// Lets a higher layer hear of each new pool, in this process and in those forked from it.
 pub fn on_new_pool(hook: fn()) {
-    ON_NEW_POOL.get_or_init(|| hook);
+    ON_NEW_POOL.get_or_init(|| Box::new(hook));
 }
 
 /// Those that this process made itself.

@@ -2,9 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
-use std::sync::{Arc, OnceLock};
+
+use once_cell::race::OnceBox;
 
 use super::cache::ThreadCache;
 use super::last_route::LastRoute;
@@ -80,7 +82,8 @@ fn key() -> libc::pthread_key_t {
         // SAFETY: the key exists, since it was made before this handler was registered.
         KEY.get().map(|&key| unsafe { libc::pthread_setspecific(key, std::ptr::null()) });
     }
-    static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+    // A forked child could inherit a lock here. Threads that race make a key each, and all use the first.
+    static KEY: OnceBox<libc::pthread_key_t> = OnceBox::new();
     *KEY.get_or_init(|| {
         let mut key = 0;
         // SAFETY: neither handler unwinds, and the library is never unloaded.
@@ -88,7 +91,7 @@ fn key() -> libc::pthread_key_t {
             assert_eq!(libc::pthread_key_create(&mut key, Some(thread_ends)), 0, "no thread key is left");
             libc::pthread_atfork(None, None, Some(in_forked_child));
         }
-        key
+        Box::new(key)
     })
 }
 

@@ -33,6 +33,8 @@ pub enum Phase {
     Unpoisoned,
     /// Freed behind the pool's back, and reported.
     Lost,
+    /// No longer watched. The check at exit may still have it in hand, while another thread reuses or frees the memory.
+    Ended,
 }
 
 /// Whether a block is still the pool's.
@@ -125,6 +127,9 @@ impl Watch {
 
     /// Reports what is wrong with the block, each thing once.
     pub fn inspect(&mut self) -> Custody {
+        if self.phase == Phase::Ended {
+            return Custody::Kept;
+        }
         if self.is_present() == Some(false) {
             self.lose();
         }
@@ -173,7 +178,9 @@ impl Watch {
     fn is_present(&self) -> Option<bool> {
         let (context, id) = self.context.as_ref().zip(self.buffer_id)?;
         let _entered = context.enter().or_count()??;
-        Some(context.driver.buffer_id(self.base).or_count()? == Some(id))
+        let is_present = context.driver.buffer_id(self.base).or_count()? == Some(id);
+        // At exit the runtime ends the context under the threads that still run, and its memory goes with it.
+        (is_present || context.is_alive().or_count()?).then_some(is_present)
     }
 
     fn access(&self, work: impl FnOnce(&Access) -> Result<()>) -> Option<()> {

@@ -44,8 +44,13 @@ fn find(block: &Block) -> Option<SharedWatch> {
     may_be_watched(block).then(|| WATCHES.get().lock().get(&block.address).cloned()).flatten()
 }
 
-fn remove(block: &Block) -> Option<SharedWatch> {
-    may_be_watched(block).then(|| WATCHES.get().lock().remove(&block.address)).flatten()
+/// Stops watching a block, after a last look at it.
+fn end<T>(block: &Block, last_look: impl FnOnce(&mut Watch) -> T) -> Option<T> {
+    let watch = may_be_watched(block).then(|| WATCHES.get().lock().remove(&block.address))??;
+    let mut watch = watch.lock();
+    let seen = last_look(&mut watch);
+    watch.phase = Phase::Ended;
+    Some(seen)
 }
 
 fn all() -> Vec<SharedWatch> {
@@ -54,7 +59,7 @@ fn all() -> Vec<SharedWatch> {
 
 /// Stops watching a block.
 pub fn forget(block: &Block) {
-    remove(block);
+    end(block, |_| ());
 }
 
 /// A block is about to be the caller's, as `size` bytes at `address`.
@@ -69,6 +74,7 @@ pub fn freed(block: &Block) {
     let Some(watch) = find(block) else { return };
     let mut watch = watch.lock();
     if !watch.checks_bytes {
+        drop(watch);
         forget(block);
     } else if watch.phase == Phase::Live {
         watch.phase = Phase::Freed;
@@ -96,16 +102,16 @@ pub fn finished(block: &Block) -> Custody {
 
 /// A cached block is about to go to a new owner, or back to the driver.
 pub fn leaving_cache(block: &Block) -> Custody {
-    remove(block).map_or(Custody::Kept, |watch| watch.lock().inspect())
+    end(block, Watch::inspect).unwrap_or(Custody::Kept)
 }
 
 /// `fresh` has just come from the driver. If the pool thought that it had a block at that address, someone freed that
 /// one behind its back: this reports it, and returns it with the address that its owner got.
 pub fn superseded(fresh: &Block) -> Option<(Block, Addr)> {
-    remove(fresh)?.lock().supersede()
+    end(fresh, Watch::supersede)?
 }
 
-/// No work may be pending on any block.
+/// Other threads may still be at work: no correct program touches a guard, or a block that has been poisoned.
 pub fn inspect_all() {
     for watch in all() {
         watch.lock().inspect();
