@@ -1,5 +1,6 @@
 //! Vocabulary and small tools that every layer shares.
 
+mod aligned_vec;
 mod error;
 mod foreign;
 mod inherited;
@@ -14,6 +15,7 @@ mod spin;
 pub(crate) mod sync;
 mod units;
 
+pub(crate) use aligned_vec::AlignedVec;
 pub use error::{Code, Error, Result};
 pub(crate) use error::{invalid, warn};
 pub(crate) use foreign::ForeignLock;

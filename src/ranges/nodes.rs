@@ -3,23 +3,24 @@
 use std::ops::{Index, IndexMut};
 
 use super::node::{Lane, Node, NodeId};
+use crate::base::AlignedVec;
 
 pub(super) struct Nodes {
-    all: Vec<Node>,
+    all: AlignedVec<Node>,
     /// Unused nodes, chained through `next`.
     unused: NodeId,
 }
 
 impl Default for Nodes {
     fn default() -> Self {
-        Self { all: vec![Node::UNUSED], unused: NodeId::NONE }
+        Self { all: AlignedVec::of(Node::UNUSED), unused: NodeId::NONE }
     }
 }
 
 impl Nodes {
     /// The nodes that describe a range.
     pub fn used(&self) -> impl Iterator<Item = (NodeId, &Node)> {
-        (0..).map(NodeId).zip(&self.all).filter(|(_, node)| node.lane != Lane::UNUSED)
+        (0..).map(NodeId).zip(self.all.iter()).filter(|(_, node)| node.lane != Lane::UNUSED)
     }
 
     /// A node for the caller to fill in.

@@ -1,17 +1,9 @@
 //! Pairs each free with its allocation, and keeps count of the rows that do not pair.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result};
 
-use super::row::{Budget, Row};
-
-/// A live allocation. A free is taken at this size and budget, whatever its own row says.
-pub struct Block<T> {
-    pub size: u64,
-    pub budget: Budget,
-    pub payload: T,
-}
+use super::blocks::{Block, Blocks};
+use super::row::Row;
 
 #[derive(Clone, Copy, Default)]
 pub struct Occurrences {
@@ -47,7 +39,7 @@ impl Mismatches {
 }
 
 pub struct Ledger<T> {
-    blocks: HashMap<u64, Block<T>>,
+    blocks: Blocks<T>,
     live_bytes: u64,
     pub peak_live_bytes: u64,
     pub mismatches: Mismatches,
@@ -55,7 +47,7 @@ pub struct Ledger<T> {
 
 impl<T> Ledger<T> {
     pub fn new() -> Self {
-        Self { blocks: HashMap::new(), live_bytes: 0, peak_live_bytes: 0, mismatches: Mismatches::default() }
+        Self { blocks: Blocks::new(), live_bytes: 0, peak_live_bytes: 0, mismatches: Mismatches::default() }
     }
 
     /// The block that a free row ends.
@@ -81,6 +73,6 @@ impl<T> Ledger<T> {
     }
 
     fn remove(&mut self, pointer: u64) -> Option<Block<T>> {
-        self.blocks.remove(&pointer).inspect(|block| self.live_bytes -= block.size)
+        self.blocks.remove(pointer).inspect(|block| self.live_bytes -= block.size)
     }
 }

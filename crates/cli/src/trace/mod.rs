@@ -1,5 +1,6 @@
 //! Reads a trace one row at a time, so that its length costs no memory.
 
+mod blocks;
 mod columns;
 mod ledger;
 mod lines;
@@ -17,8 +18,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
+pub use blocks::Block;
 use columns::Columns;
-pub use ledger::{Block, Ledger};
+pub use ledger::Ledger;
 use lines::{Ending, Lines};
 pub use row::{Action, Budget, Kind, Row};
 
