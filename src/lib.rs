@@ -86,7 +86,7 @@ pub use base::{Address, Bytes, Code, Device, Error, Kind, Readable, Result};
 pub use cudarc;
 pub use driver::{ArrayShape, StreamHandle};
 pub use observe::callbacks::{ArrayFn, EventFn, OutOfMemoryFn};
-pub use observe::{Action, Event, Stats, Tag, Usage};
+pub use observe::{Action, Event, LastingTag as Tag, Stats, Usage};
 pub use pool::{
     BlockInfo, Breakdown, Deleter, Limit, Place, breakdown, check_contexts, clear, enable_peer_access, kind_of,
     kind_stats, limit, name_usage, query, releasable, reset_peaks, scope_usage, set_array_callback, set_event_callback,

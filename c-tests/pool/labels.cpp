@@ -53,6 +53,27 @@ CASE(scopes_nest_on_each_thread, "sim preload") {
   check_usage(pool_scope_usage, "optimizer", 0, 0, 0);
 }
 
+CASE(scopes_that_hold_nothing_are_forgotten, "host native") {
+  const auto use = [](const std::string &scope, size_t size) {
+    OK(pool_scope_push(scope.c_str()));
+    void *block = allocate(request(POOL_KIND_SYSTEM, size));
+    OK(pool_scope_pop());
+    return block;
+  };
+  void *block = use("server/first", KiB);
+  const char *shown = query(block).scope;
+  OK(pool_free(block));
+  use("server/resident", KiB);
+  for (int i = 0; i < 270000; i++) OK(pool_free(use("server/" + std::to_string(i), 512)));
+  CHECK_EQ(strcmp(query(use("server/last", MiB)).scope, "server/last"), 0);
+
+  check_usage(pool_scope_usage, "server", MiB + KiB, MiB + KiB, 2);
+  check_usage(pool_scope_usage, "server/resident", KiB, KiB, 1);
+  check_usage(pool_scope_usage, "server/210000", 0, 512, 0);
+  check_usage(pool_scope_usage, "server/first", 0, 0, 0);
+  CHECK_EQ(strcmp(shown, "server/first"), 0);
+}
+
 CASE(breakdown_adds_up, "sim gpu backings serial") {
   cu::open();
   void *foreign;

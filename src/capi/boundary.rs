@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::types::*;
 use crate::base::{Code, Device, Error, Kind, Result, invalid};
 use crate::driver::StreamHandle;
-use crate::observe::Label;
+use crate::observe::LastingText;
 use crate::pool::Place;
 
 const LONGEST_MESSAGE: usize = 2047;
@@ -115,8 +115,8 @@ pub(super) unsafe fn optional_text<'a>(pointer: *const c_char) -> Cow<'a, str> {
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy()
 }
 
-pub(super) fn c_label(label: Option<&'static Label>) -> *const c_char {
-    label.map_or(c"", |label| label.c_text).as_ptr()
+pub(super) fn c_label(label: Option<&'static LastingText>) -> *const c_char {
+    label.map_or(c"", LastingText::c_text).as_ptr()
 }
 
 /// # Safety

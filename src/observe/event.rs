@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{Label, callbacks, trace};
+use super::{LastingTag, Tag, callbacks, trace};
 use crate::base::{Address, Bytes, Device, Kind, PerProcess, SpinLock, rank};
 use crate::driver::StreamHandle;
 use crate::options::TRACE;
@@ -15,37 +15,6 @@ pub enum Action {
     Allocate = 0,
     Free = 1,
     Failure = 2,
-}
-
-/// Who a block belongs to.
-#[derive(Clone, Copy, Default)]
-pub struct Tag {
-    pub(crate) name: Option<&'static Label>,
-    pub(crate) scope: Option<&'static Label>,
-}
-
-impl Tag {
-    /// The name given with the request; empty if there was none.
-    pub fn name(&self) -> &'static str {
-        self.name.map_or("", |label| label.text)
-    }
-
-    /// The path of the scope that was open, such as `model/optimizer`; empty if none was.
-    pub fn scope(&self) -> &'static str {
-        self.scope.map_or("", |label| label.text)
-    }
-
-    pub(crate) fn labels(&self) -> impl Iterator<Item = &'static Label> + use<> {
-        self.name.into_iter().chain(self.scope)
-    }
-}
-
-/// Reads as the end of a sentence: ` named "weights" in scope "model"`.
-impl std::fmt::Display for Tag {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.name.map_or(Ok(()), |name| write!(f, " named {:?}", name.text))?;
-        self.scope.map_or(Ok(()), |scope| write!(f, " in scope {:?}", scope.text))
-    }
 }
 
 /// One allocation, free or failure.
@@ -64,7 +33,7 @@ pub struct Event {
     /// None for the host's kinds.
     pub device: Option<Device>,
     /// Its name and scope.
-    pub tag: Tag,
+    pub tag: LastingTag,
     /// What the pool holds for that device, or of that host kind.
     pub held_bytes: Bytes,
 }
@@ -75,31 +44,33 @@ pub fn is_observed() -> bool {
 }
 
 /// A free is emitted before its block can be reused, so that no observer sees one address live twice.
-pub fn emit(event: &Event) {
-    trace::log(event);
+///
+/// The event's own tag is filled in from `tag` only if a callback is to see it.
+pub fn emit(event: Event, tag: &Tag) {
+    trace::log(&event, tag);
     emit_deferred();
-    call_back(event);
+    call_back(event, tag);
 }
 
 thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
-static DEFERRED: PerProcess<SpinLock<Vec<Event>, rank::Leaf>> = PerProcess::new();
+static DEFERRED: PerProcess<SpinLock<Vec<(Event, Tag)>, rank::Leaf>> = PerProcess::new();
 
 /// For where a user's code may not run. The callback hears of it before the next event, or at `emit_deferred`.
-pub fn emit_under_lock(event: Event) {
-    trace::log(&event);
+pub fn emit_under_lock(event: Event, tag: &Tag) {
+    trace::log(&event, tag);
     if callbacks::EVENT.is_set() {
-        DEFERRED.get().lock().push(event);
+        DEFERRED.get().lock().push((event, tag.clone()));
     }
 }
 
 pub fn emit_deferred() {
     if callbacks::EVENT.is_set() && !IN_CALLBACK.get() {
         let events = std::mem::take(&mut *DEFERRED.get().lock());
-        events.iter().for_each(call_back);
+        events.into_iter().for_each(|(event, tag)| call_back(event, &tag));
     }
 }
 
-fn call_back(event: &Event) {
+fn call_back(event: Event, tag: &Tag) {
     struct Leave;
     impl Drop for Leave {
         fn drop(&mut self) {
@@ -111,6 +82,6 @@ fn call_back(event: &Event) {
         && !IN_CALLBACK.replace(true)
     {
         let _leave = Leave;
-        rank::call_user(|| callback(event));
+        rank::call_user(|| callback(&Event { tag: tag.lasting(), ..event }));
     }
 }

@@ -10,5 +10,5 @@ mod symbols;
 pub mod trace;
 
 pub use counters::{Counters, Stats, ThreadCounters};
-pub use event::{Action, Event, Tag, emit, emit_deferred, emit_under_lock, is_observed};
-pub use labels::{Change, Label, Usage};
+pub use event::{Action, Event, emit, emit_deferred, emit_under_lock, is_observed};
+pub use labels::{Change, Label, LastingTag, LastingText, Tag, Usage};

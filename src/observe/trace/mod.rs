@@ -15,7 +15,7 @@ use std::thread::Thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::stack::Stack;
-use super::{Action, Event};
+use super::{Action, Event, Tag};
 use crate::base::sync::Mutex;
 use crate::base::{PerProcess, SpinLock, rank, spawn_quietly};
 use crate::options::{TRACE, TRACE_STACKS};
@@ -54,7 +54,7 @@ struct Tracer {
 
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 
-pub(super) fn log(event: &Event) {
+pub(super) fn log(event: &Event, tag: &Tag) {
     if !TRACE.is_on() {
         return;
     }
@@ -71,7 +71,7 @@ pub(super) fn log(event: &Event) {
         return;
     }
     let is_first = queue.rows.is_empty();
-    figures.append_row(&mut queue.rows, event.tag, stack);
+    figures.append_row(&mut queue.rows, tag, stack);
     let is_affordable = queue.paid_until < now + GATHERING * BURST;
     if is_affordable {
         queue.paid_until = queue.paid_until.max(now) + GATHERING;

@@ -48,7 +48,7 @@ impl Figures {
         self.text(",").size(event.held_bytes);
     }
 
-    pub fn append_row(&self, rows: &mut Vec<u8>, tag: Tag, stack: &str) {
+    pub fn append_row(&self, rows: &mut Vec<u8>, tag: &Tag, stack: &str) {
         rows.extend_from_slice(&self.bytes[..self.gap]);
         append_text(rows, tag.name());
         rows.push(b',');
@@ -155,12 +155,12 @@ mod tests {
             stream: Some(unsafe { StreamHandle::from_raw(most as _) }),
             kind: Kind::WriteCombined,
             device: Some(Device(63)),
-            tag: Tag::default(),
+            tag: Default::default(),
             held_bytes: most,
         };
         let (mut figures, mut row) = (Figures::default(), Vec::new());
         figures.fill(&event, Duration::from_micros(7_000_042));
-        figures.append_row(&mut row, event.tag, "f < main");
+        figures.append_row(&mut row, &Tag::default(), "f < main");
         let end = format!("07.000042,allocate,{most:#x},{most},{most:#x},63,write-combined,,,{most},f < main\n");
         assert!(String::from_utf8(row).unwrap().ends_with(&end));
     }

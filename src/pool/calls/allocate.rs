@@ -52,7 +52,7 @@ pub fn allocate_array(shape: ArrayShape, request: &Request) -> Result<Address> {
 pub fn allocate_pitched(request: &Request, height: u64) -> Result<(Address, Bytes)> {
     let pitch = request.size.checked_next_multiple_of(ALIGNMENT.0);
     let (pitch, size) = pitch.and_then(|pitch| Some((pitch, pitch.checked_mul(height)?))).ok_or_else(|| {
-        Request { size: Bytes::MAX, ..*request }.emit_unplaced(request.tag_of_refusal());
+        Request { size: Bytes::MAX, ..*request }.emit_unplaced(&request.tag_of_refusal());
         Error::new(Code::OUT_OF_MEMORY, format!("{height} rows of {} bytes overflow a size", request.size))
     })?;
     Ok((allocate(&Request { size, ..*request })?, pitch))
@@ -61,7 +61,7 @@ pub fn allocate_pitched(request: &Request, height: u64) -> Result<(Address, Byte
 fn allocate_from(source: Source, request: &Request) -> Result<Address> {
     start();
     request.padding()?;
-    let tag = Tag { name: labels::name(request.name)?, scope: local::scope() };
+    let tag = &Tag { name: labels::name(request.name)?, scope: local::scope() };
     if request.size == 0 {
         return Ok(0);
     }
@@ -82,7 +82,7 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
 }
 
 /// Gets a block, giving the user's callback the last word before memory runs out.
-fn obtain_or_ask(request: &Request, placed: &Placed, need: &Need, tag: Tag) -> Result<Obtained> {
+fn obtain_or_ask(request: &Request, placed: &Placed, need: &Need, tag: &Tag) -> Result<Obtained> {
     let (pool, kind) = (placed.pool, need.kind());
     if let (Some(Order::Capturing(graph)), Some(handle)) = (&placed.order, request.stream)
         && !need.watched
@@ -135,7 +135,7 @@ fn forget_superseded(fresh: &Block) {
 }
 
 /// Makes a block ready and live.
-fn hand_out(obtained: Obtained, request: &Request, placed: &Placed, need: &Need, tag: Tag) -> Result<Addr> {
+fn hand_out(obtained: Obtained, request: &Request, placed: &Placed, need: &Need, tag: &Tag) -> Result<Addr> {
     let (pool, address, size) = (placed.pool, request.align(obtained.block.address), Size(request.size));
     if need.watched {
         debug::allocated(&obtained.block, address, size, tag);
@@ -156,7 +156,7 @@ fn hand_out(obtained: Obtained, request: &Request, placed: &Placed, need: &Need,
     match block.listing() {
         Some(listing) if is_plain => listing.publish(),
         _ => {
-            let mut details = Details::new(block, size, tag);
+            let mut details = Details::new(block, size, tag.clone());
             details.born_in = graph.map(|graph| graph.capture);
             details.users = graph.cloned().map(Order::Capturing).map(Users::starting_with).unwrap_or_default();
             details::insert(address, details);
@@ -200,7 +200,7 @@ pub fn reserve(request: &Request) -> Result<()> {
     let placed = request.place()?;
     let (pool, need) = (placed.pool, Need { stream: None, ..request.need(source, &placed)? });
     let Obtained { block, .. } = obtain(pool, &need).map_err(|error| match error.is_out_of_memory() {
-        true => explain(pool, need.kind(), Size(request.size), Tag::default(), &error),
+        true => explain(pool, need.kind(), Size(request.size), &Tag::default(), &error),
         false => error,
     })?;
     pool.lock().reserve(&block);

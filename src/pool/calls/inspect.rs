@@ -4,7 +4,7 @@ use super::contexts::with_context;
 use super::place::{self, Place};
 use super::process::start;
 use crate::base::{Addr, Address, Bytes, Device, Kind, Result};
-use crate::observe::{Label, Stats, Usage, labels};
+use crate::observe::{LastingText, Stats, Usage, labels};
 use crate::pool::contexts::binding::{device_or_current, inside};
 use crate::pool::live::find::{self, BlockInfo};
 use crate::pool::policy::dispose::unpark;
@@ -95,13 +95,13 @@ pub struct Breakdown {
     pub other_bytes: Bytes,
     /// What the driver has free.
     pub free_bytes: Bytes,
-    pub(crate) top_scopes: Vec<(&'static Label, Usage)>,
+    pub(crate) top_scopes: Vec<(&'static LastingText, Usage)>,
 }
 
 impl Breakdown {
     /// Each top scope that holds memory on the device, largest first.
     pub fn scopes(&self) -> impl Iterator<Item = (&'static str, Usage)> {
-        self.top_scopes.iter().map(|(label, usage)| (label.text, *usage))
+        self.top_scopes.iter().map(|(label, usage)| (label.text(), *usage))
     }
 }
 
@@ -113,8 +113,8 @@ pub fn breakdown(device: Option<Device>) -> Result<Breakdown> {
     let total_bytes = accounts::open(Account::Device(device))?.total.0;
     let idle = releasable(Some(device))?;
     let stats = stats(Some(device))?;
-    let mut top_scopes = labels::scopes().holders(Some(device));
-    top_scopes.retain(|(label, _)| label.parent.is_none());
+    let top_scopes = labels::scopes().holders(Some(device)).into_iter().filter(|(label, _)| label.parent.is_none());
+    let top_scopes: Vec<_> = top_scopes.map(|(label, usage)| (LastingText::of(&label), usage)).collect();
     let cached_bytes = idle.min(stats.cached_bytes);
     Ok(Breakdown {
         total_bytes,

@@ -127,15 +127,18 @@ impl Request<'_> {
     }
 
     /// Tells observers what became of it.
-    pub(super) fn emit(&self, action: Action, address: Addr, device: Option<Device>, tag: Tag) {
+    pub(super) fn emit(&self, action: Action, address: Addr, device: Option<Device>, tag: &Tag) {
         let Request { size, stream, kind, .. } = *self;
         let account = Account::of(kind, device.or(Some(Device(0))));
         let held_bytes = budgets().find(|budget| budget.account == account).map_or(0, |budget| budget.held().0);
-        observe::emit(&Event { action, address: address.0, size, stream, kind, device, tag, held_bytes });
+        observe::emit(
+            Event { action, address: address.0, size, stream, kind, device, tag: Default::default(), held_bytes },
+            tag,
+        );
     }
 
     /// Tells observers of a failure that came before a pool was found.
-    pub(super) fn emit_unplaced(&self, tag: Tag) {
+    pub(super) fn emit_unplaced(&self, tag: &Tag) {
         start();
         if observe::is_observed() {
             let device = (!self.kind.is_host()).then(|| device_or_current(self.device).ok()).flatten();

@@ -36,7 +36,7 @@ enum Awaited {
     Graph,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Status {
     Live {
         address: Addr,
@@ -131,7 +131,10 @@ fn copy(pool: &Pool) -> Vec<Piece> {
     let state = pool.lock();
     let mut pieces = copy_memory(pool, &state);
     let live = table.iter().filter(|(_, details)| details.block.pool == pool.id).map(|(&address, details)| {
-        (&details.block, Status::Live { address, size: details.size, tag: details.tag, references: details.references })
+        (
+            &details.block,
+            Status::Live { address, size: details.size, tag: details.tag.clone(), references: details.references },
+        )
     });
     let parked = state
         .parking()
@@ -145,7 +148,7 @@ fn copy(pool: &Pool) -> Vec<Piece> {
 
     let mut known: HashMap<_, _> = known.into_iter().map(|piece| (piece.address, piece)).collect();
     for piece in pieces.iter_mut().filter(|piece| piece.status.is_some()) {
-        piece.status = known.remove(&piece.address).map_or(piece.status, |known| known.status);
+        piece.status = known.remove(&piece.address).map_or(piece.status.take(), |known| known.status);
     }
     // What is left was adopted, or came straight from the driver: each is an allocation of its own.
     pieces.extend(known.into_values().flat_map(|piece| [Piece { status: None, ..piece }, piece]));
@@ -194,7 +197,7 @@ impl Piece {
         ];
         match self.status {
             None => {}
-            Some(Status::Live { address, size, tag, references }) => fields.extend([
+            Some(Status::Live { address, size, ref tag, references }) => fields.extend([
                 ("state", "live".into()),
                 ("pointer", Json::address(address)),
                 ("requested", size.into()),
@@ -233,6 +236,6 @@ fn describe_stats(stats: Stats) -> Json {
 
 fn describe_labels(labels: &Labels) -> Json {
     Json::list(labels.holders(None).into_iter().map(|(label, usage)| {
-        object! { "label": label.text, "bytes": usage.bytes, "peak_bytes": usage.peak_bytes, "blocks": usage.blocks }
+        object! { "label": &*label.text, "bytes": usage.bytes, "peak_bytes": usage.peak_bytes, "blocks": usage.blocks }
     }))
 }

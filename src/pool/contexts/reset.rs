@@ -38,7 +38,7 @@ pub fn forget_context(pool: &Pool) {
     // This comes last. Until now, other threads have found a dead context, and so have waited for the binding lock.
     pool.progress.set_context(None);
     for (address, details) in &lost {
-        observe::emit_under_lock(details.event(Action::Free, *address, None));
+        observe::emit_under_lock(details.event(Action::Free, *address, None), &details.tag);
     }
 }
 

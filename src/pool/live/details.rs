@@ -50,7 +50,16 @@ impl Details {
     pub fn event(&self, action: Action, address: Addr, stream: Option<StreamHandle>) -> Event {
         let (kind, device) = (self.block.kind(), device_of(&self.block));
         let held_bytes = pool_by_id(self.block.pool).budget(kind).held().0;
-        Event { action, address: address.0, size: self.size.0, stream, kind, device, tag: self.tag, held_bytes }
+        Event {
+            action,
+            address: address.0,
+            size: self.size.0,
+            stream,
+            kind,
+            device,
+            tag: Default::default(),
+            held_bytes,
+        }
     }
 
     /// Counts the block as freed, and tells observers.
@@ -60,7 +69,7 @@ impl Details {
         self.count_in_labels(Change::Remove);
         lock_to_count(pool_by_id(block.pool)).counters(block.kind()).freed(block.size);
         if observe::is_observed() {
-            observe::emit(&self.event(Action::Free, address, stream));
+            observe::emit(self.event(Action::Free, address, stream), &self.tag);
         }
     }
 
@@ -71,8 +80,9 @@ impl Details {
         charge.into_iter().for_each(|charge| state.hold(block.kind(), charge, 0));
         state.counters(block.kind()).allocated(block.size);
         drop(state);
+        let tag = self.tag.clone();
         insert(address, self);
-        observe::emit(&event);
+        observe::emit(event, &tag);
     }
 }
 

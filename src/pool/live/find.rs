@@ -3,7 +3,7 @@
 use super::details;
 use crate::base::{Addr, Address, Bytes, Device, Error, Kind, Result, Size, invalid};
 use crate::driver::OrCount;
-use crate::observe::Tag;
+use crate::observe::{LastingTag, Tag};
 use crate::pool::registry::accounts::device_of;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::{pool_by_id, pools};
@@ -27,18 +27,18 @@ pub struct BlockInfo {
     /// `None` for the host's kinds.
     pub device: Option<Device>,
     /// Its name and scope.
-    pub tag: Tag,
+    pub tag: LastingTag,
 }
 
 impl BlockInfo {
-    fn new(block: &Block, address: Addr, size: Size, tag: Tag) -> Self {
+    fn new(block: &Block, address: Addr, size: Size, tag: &Tag) -> Self {
         let segment = match block.origin {
             _ if block.source == Source::Pages => None,
             Origin::Heap(heap, _) => pool_by_id(block.pool).lock().heaps()[heap].extent_around(address).map(|it| it.0),
             _ => Some(block.address),
         };
         let (segment, kind, device) = (segment.map(|start| start.0), block.kind(), device_of(block));
-        Self { address: address.0, size: size.0, segment, kind, device, tag }
+        Self { address: address.0, size: size.0, segment, kind, device, tag: tag.lasting() }
     }
 }
 
@@ -75,7 +75,7 @@ fn block_around(address: Addr) -> Option<BlockInfo> {
     if let Some((&start, details)) = table.range(..=address).next_back()
         && address.is_within(start, details.block.source.addresses_of(details.size))
     {
-        return Some(BlockInfo::new(&details.block, start, details.size, details.tag));
+        return Some(BlockInfo::new(&details.block, start, details.size, &details.tag));
     }
     let (pool, heap) = heap_around(address)?;
     let state = pool.lock();
@@ -88,7 +88,7 @@ fn block_around(address: Addr) -> Option<BlockInfo> {
     drop(state);
     address
         .is_within(block.address, block.size)
-        .then(|| BlockInfo::new(&block, block.address, block.size, Tag::default()))
+        .then(|| BlockInfo::new(&block, block.address, block.size, &Tag::default()))
 }
 
 /// The live block around `address`.

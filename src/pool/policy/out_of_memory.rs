@@ -9,7 +9,7 @@ use crate::pool::registry::pool::Pool;
 
 const HOLDERS_SHOWN: usize = 4;
 
-pub fn explain(pool: &Pool, kind: Kind, size: Size, tag: Tag, refusal: &Error) -> Error {
+pub fn explain(pool: &Pool, kind: Kind, size: Size, tag: &Tag, refusal: &Error) -> Error {
     let budget = pool.budget(kind);
     let (stats, device) = (accounts::stats(budget.account, |_| true), budget.account.device());
     let place = device.map_or("the host".into(), |device| device.to_string());

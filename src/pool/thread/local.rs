@@ -31,7 +31,7 @@ struct Local {
     settings_allow_tuned: bool,
     routes: Routes,
     counters: Vec<(&'static Pool, Arc<ThreadCounters>)>,
-    scopes: Vec<&'static Label>,
+    scopes: Vec<Arc<Label>>,
 }
 
 // It has no Rust destructor, so it can be used at any time. A pthread key ends it instead, since those run after the
@@ -178,8 +178,8 @@ pub fn lock_to_count(pool: &Pool) -> StateGuard<'_> {
     state
 }
 
-pub fn scope() -> Option<&'static Label> {
-    LOCAL.get()?.borrow().scopes.last().copied()
+pub fn scope() -> Option<Arc<Label>> {
+    LOCAL.get()?.borrow().scopes.last().cloned()
 }
 
 /// Opens a scope on this thread, inside the one that is open.

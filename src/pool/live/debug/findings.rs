@@ -18,7 +18,7 @@ const MOST_SHOWN: usize = 100;
 static FINDINGS: PerProcess<AtomicU64> = PerProcess::new();
 
 /// A block as the program knows it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Owner {
     pub address: Addr,
     pub size: Size,

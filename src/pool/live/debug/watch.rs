@@ -63,10 +63,17 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn begin(block: &Block, address: Addr, size: Size, tag: Tag) -> Self {
+    pub fn begin(block: &Block, address: Addr, size: Size, tag: &Tag) -> Self {
         let Block { source, address: base, size: capacity, .. } = *block;
         let pool = pool_by_id(block.pool);
-        let owner = Owner { address, size, kind: block.kind(), device: device_of(block), tag, stack: Stack::capture() };
+        let owner = Owner {
+            address,
+            size,
+            kind: block.kind(),
+            device: device_of(block),
+            tag: tag.clone(),
+            stack: Stack::capture(),
+        };
         let checks_bytes = matches!(block.origin, Origin::Whole) && block.kind() != Kind::Array;
         let (context, phase) = (pool.context(), Phase::Live);
         let mut watch = Self {

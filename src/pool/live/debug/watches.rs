@@ -63,7 +63,7 @@ pub fn forget(block: &Block) {
 }
 
 /// A block is about to be the caller's, as `size` bytes at `address`.
-pub fn allocated(block: &Block, address: Addr, size: Size, tag: Tag) {
+pub fn allocated(block: &Block, address: Addr, size: Size, tag: &Tag) {
     WAS_ON.store(true, Relaxed);
     let watch = Watch::begin(block, address, size, tag);
     WATCHES.get().lock().insert(block.address, Arc::new(Mutex::new(watch)));
@@ -129,7 +129,7 @@ pub fn last_words() {
         if watch.context.is_none() {
             watch.inspect();
         }
-        leaks.extend((watch.phase == Phase::Live && watch.is_in_pools_context()).then_some(watch.owner));
+        leaks.extend((watch.phase == Phase::Live && watch.is_in_pools_context()).then(|| watch.owner.clone()));
     }
     findings::list_leaks(&leaks);
     findings::conclude();
