@@ -1,6 +1,6 @@
 """Puts a run's figures into docs/performance.md, and draws its chart. Needs matplotlib.
 
-Usage: python bench/render.py RESULTS.json
+Usage: python bench/render.py [--merge] RESULTS.json
 """
 
 import argparse
@@ -9,8 +9,10 @@ from pathlib import Path
 import matplotlib.pyplot as plt  # type: ignore[import-not-found, unused-ignore]
 from matplotlib.axes import Axes  # type: ignore[import-not-found, unused-ignore]
 from suite.allocators import PEERS
+from suite.merging import merge
 from suite.programs import ROOT
 from suite.results import Results
+from suite.scripts import MANY_STREAMS
 from suite.tables import document
 from suite.targets import FOOTPRINTS
 
@@ -39,7 +41,8 @@ def draw_chart(results: Results, path: Path) -> None:
     growing = ["cudapool-segments", *(pool for pool in pools if pool != "rmm-arena")]
     plt.rcParams.update({"font.size": 9, "svg.hashsalt": "cudapool"})
     figure, rows = plt.subplots(3, 3, figsize=(11, 6.5), layout="constrained")
-    timed = [*FOOTPRINTS, "thrust-groupby", "mixed", "threads-8"]
+    loops = ["mixed", "threads-8"] if results.figure("cudapool", "mixed", "ns_per_pair") else MANY_STREAMS
+    timed = [*FOOTPRINTS, "thrust-groupby", *loops]
     for axes, case in zip(rows[:2].flat, timed, strict=True):
         times = {pool: results.figure(pool, case, "ns_per_pair") for pool in pools}
         draw_panel(axes, f"{case}: ns per pair", times, "{:,.0f}")
@@ -54,16 +57,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="the JSON that bench/run saved")
     parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md")
+    parser.add_argument("--merge", action="store_true", help="keep the cases that this run did not measure")
     arguments = parser.parse_args()
     results = Results.load(arguments.results)
     before, _, rest = arguments.page.read_text().partition(BEGIN)
-    _, found, after = rest.partition(END)
+    old, found, after = rest.partition(END)
     if not found:
         parser.error(f"{arguments.page} lacks the lines {BEGIN} and {END}")
     chart = arguments.page.with_suffix(".svg")
-    draw_chart(results, chart)
+    if not arguments.merge or all(results.figure("cudapool", trace, "ns_per_pair") for trace in FOOTPRINTS):
+        draw_chart(results, chart)
+    figures = merge(old, document(results)) if arguments.merge else document(results)
     image = f"![Time per pair and held/live, for cudapool and its peers]({chart.name})"
-    arguments.page.write_text(f"{before}{BEGIN}\n\n{image}\n\n{document(results)}\n\n{END}{after}")
+    arguments.page.write_text(f"{before}{BEGIN}\n\n{image}\n\n{figures}\n\n{END}{after}")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,15 @@
 
 namespace bench {
 
+enum class Action : std::uint16_t { allocate, free, synchronise };
+
 struct Operation {
   std::uint64_t size;
   std::uint32_t slot;
   std::uint16_t stream;
-  std::uint16_t is_free;
+  Action action;
+
+  bool is_free() const { return action == Action::free; }
 };
 
 inline std::vector<Operation> read_script(const std::string &path) {
@@ -49,10 +53,11 @@ class Replay {
     bool opening = true;
     std::vector<bool> live(blocks_.size());
     for (const Operation &operation : script_) {
-      if (operation.is_free ? !live[operation.slot] : !opening) continue;
+      if (operation.action == Action::synchronise) continue;
+      if (operation.is_free() ? !live[operation.slot] : !opening) continue;
       play(operation);
-      live[operation.slot] = !operation.is_free;
-      pairs += operation.is_free;
+      live[operation.slot] = !operation.is_free();
+      pairs += operation.is_free();
       opening = seconds_now() - start < seconds;
     }
     return {{"ns_per_pair", (seconds_now() - start) * 1e9 / pairs}, {"pairs_played", pairs}};
@@ -61,7 +66,7 @@ class Replay {
  private:
   [[gnu::always_inline]] void play(const Operation &operation) {
     const Stream stream = device_.stream(operation.stream);
-    if (operation.is_free)
+    if (operation.is_free())
       allocator_.deallocate(blocks_[operation.slot], operation.size, stream);
     else
       blocks_[operation.slot] = allocator_.allocate(operation.size, stream);
@@ -69,12 +74,25 @@ class Replay {
 
   static void fetch(std::uint64_t size, void *block) { asm volatile("" ::"r"(size), "r"(block)); }
 
+  void synchronise(const Operation &operation) { call_driver("cuStreamSynchronize", device_.stream(operation.stream)); }
+
+  // A synchronisation is the program's call, not the allocator's, so the clock stops for it.
   double timed_pass() {
-    const double start = seconds_now();
-    for (const Operation &operation : script_) play(operation);
-    const double elapsed = seconds_now() - start;
+    double elapsed = 0, start = seconds_now();
+    std::size_t synchronisations = 0;
+    for (const Operation &operation : script_) {
+      if (operation.action == Action::synchronise) [[unlikely]] {
+        elapsed += seconds_now() - start;
+        synchronise(operation);
+        synchronisations++;
+        start = seconds_now();
+      } else {
+        play(operation);
+      }
+    }
+    elapsed += seconds_now() - start;
     footprint_.sample();
-    return elapsed * 1e9 / double(script_.size() / 2);
+    return elapsed * 1e9 / double((script_.size() - synchronisations) / 2);
   }
 
   // Times each call. Reading the free bytes costs as much as a hundred cache hits, so it is done
@@ -83,16 +101,21 @@ class Replay {
     constexpr double fastest_growth_ns = 8000;
     const auto slow = std::uint64_t(fastest_growth_ns / ns_per_tick());
     std::vector<std::uint64_t> call_ticks(script_.size());
-    for (std::size_t i = 0; i < script_.size(); i++) {
+    std::size_t calls = 0;
+    for (const Operation operation : script_) {
+      if (operation.action == Action::synchronise) {
+        synchronise(operation);
+        continue;
+      }
       // A cache miss in the harness's own tables would be charged to the allocator.
-      const Operation operation = script_[i];
       fetch(operation.size, blocks_[operation.slot]);
       const std::uint64_t start = ticks_now();
       play(operation);
-      call_ticks[i] = ticks_now() - start;
-      if (call_ticks[i] > slow && !operation.is_free) footprint_.sample();
+      const std::uint64_t ticks = call_ticks[calls++] = ticks_now() - start;
+      if (ticks > slow && !operation.is_free()) footprint_.sample();
     }
     footprint_.sample();
+    call_ticks.resize(calls);
     return call_ticks;
   }
 

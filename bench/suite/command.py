@@ -1,6 +1,7 @@
 """The command line of bench/run."""
 
 import argparse
+import math
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -8,21 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from . import machine
-from .allocators import ALLOCATORS, CASES, OURS, measure_allocator
+from .allocators import ALLOCATORS, CASES, OURS, PEERS, TRACES, measure_allocator
 from .programs import BENCH, BUILD, compile_all, find_binaries
 from .results import Results
-from .scripts import PATTERNS, read_trace, trace_name
+from .scripts import MANY_STREAMS, PATTERNS, read_trace, trace_name
 from .tables import document, target_table
 from .tools import measure_tools
 from .workloads import WORKLOADS, measure_workload, program_for
 
 BUNDLED = sorted(BENCH.glob("traces/*.csv.gz"))
 SECTIONS = ("allocators", "workloads", "tools")
+BRIEF = ("cudapool", "cudapool-segments", "cudapool-wait", *PEERS, *MANY_STREAMS, "blocking")
 NAMES = f"""names for --only:
   sections    {" ".join(SECTIONS)} (tools needs no GPU, and runs only if named)
   allocators  {" ".join(ALLOCATORS)}
   cases       {" ".join([*map(trace_name, BUNDLED), *PATTERNS, *CASES])}, and each TRACE's name
   workloads   {" ".join(WORKLOADS)}
+  brief       every trace, and {" ".join(BRIEF)}
 
 examples:
   bench/run --json results.json
@@ -69,7 +72,9 @@ def prepare_scripts(extra_traces: list[Path], results: Results) -> None:
         results.scripts[name] = {"pairs": script.allocations, "peak_live_bytes": script.peak_live_bytes}
 
 
-def measure(selection: Selection, binaries: Path, results: Results, json_path: Path, repeats: int) -> None:
+def measure(
+    selection: Selection, binaries: Path, results: Results, json_path: Path, repeats: int, deadline: float
+) -> None:
     @contextmanager
     def step(name: str) -> Iterator[None]:
         start = time.perf_counter()
@@ -80,10 +85,16 @@ def measure(selection: Selection, binaries: Path, results: Results, json_path: P
     with step("compiling"):
         built = compile_all(selection.programs(), binaries, results)
     # Allocators take turns, so that a slow spell of the machine does not decide one allocator's figures.
-    for name in selection.allocators * repeats:
-        if ALLOCATORS[name].program in built:
-            with step(name):
-                measure_allocator(name, selection.cases, results)
+    for repeat in range(1, repeats + 1):
+        began = time.perf_counter()
+        for name in selection.allocators:
+            if ALLOCATORS[name].program in built:
+                with step(name):
+                    measure_allocator(name, selection.cases, results)
+        now = time.perf_counter()
+        if repeat < repeats and now + (now - began) > deadline:
+            print(f"there is time for only {repeat} of {repeats} repeats", file=sys.stderr)
+            break
     for name in selection.workloads:
         with step(name):
             measure_workload(name, binaries, built, results)
@@ -102,6 +113,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add("traces", nargs="*", type=Path, metavar="TRACE", help="further traces, in RMM's CSV format")
     add("--only", default="", metavar="NAME,...", help="run only these")
     add("--repeats", type=int, default=3, metavar="N", help="how often each allocator runs its cases (3)")
+    add("--seconds", type=float, default=math.inf, help="begin no further repeat that would end later than this")
     add("--simulate", action="store_true", help="cudapool alone, on the simulated driver")
     add("--json", type=Path, default=BUILD / "results.json", help="where to save the figures")
     return parser
@@ -110,11 +122,15 @@ def argument_parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = argument_parser()
     arguments = parser.parse_args()
+    deadline = time.perf_counter() + arguments.seconds
     BUILD.mkdir(exist_ok=True)
     results = Results(machine.processor(), arguments.simulate)
     try:
         prepare_scripts(arguments.traces, results)
         only = set(filter(None, arguments.only.split(",")))
+        if "brief" in only:
+            brief = {*BRIEF, *results.scripts_from(*TRACES)}
+            only = only - {"brief"} | (brief - PEERS.keys() if arguments.simulate else brief)
         selection = Selection(only, [*results.scripts, *CASES], arguments.simulate)
     except (OSError, ValueError) as error:
         parser.error(str(error))
@@ -127,7 +143,7 @@ def main() -> int:
     if arguments.simulate:
         results.machine = f"{machine.use_simulated_driver(binaries)}; {results.machine}"
     try:
-        measure(selection, binaries, results, arguments.json, arguments.repeats)
+        measure(selection, binaries, results, arguments.json, arguments.repeats, deadline)
     finally:
         print(document(results), target_table(results).strip(), sep="\n\n")
     return 1 if results.failed else 0

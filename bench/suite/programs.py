@@ -80,6 +80,19 @@ def pytorch_flags() -> list[str]:
     return [f"-isystem{torch}/include", *libraries, "-Wl,--allow-shlib-undefined"]
 
 
+def cuda_library_flags(name: str) -> list[str]:
+    """One of NVIDIA's libraries, from the toolkit or else from a wheel."""
+    wheels = importlib.util.find_spec("nvidia")
+    folders = [toolkit() / "lib64", toolkit() / "lib"]
+    for root in (wheels and wheels.submodule_search_locations) or []:
+        folders += Path(root).glob("*/lib")
+    for folder in folders:
+        if library := min(folder.glob(f"lib{name}.so*"), default=None):
+            # Unlike the newer tag, the old one also serves what the library itself needs.
+            return [*linked(folder, f":{library.name}"), "-Xlinker", "--disable-new-dtags"]
+    raise Absent(f"there is no lib{name} in the toolkit or in this Python")
+
+
 def write_pooled_pipeline() -> Path:
     """The Thrust workload, changed only to use cudapool's allocator and execution policy."""
     text = (BENCH / "workloads/thrust_pipeline.cu").read_text()
@@ -105,6 +118,10 @@ def compile_command(program: str, binaries: Path) -> list[str]:
     nvcc = [f"{cuda}/bin/nvcc", "-std=c++17", "-O2", "-arch=native", f"-L{cuda}/lib"]
     if program == "thrust_pooled":
         return [*nvcc, str(write_pooled_pipeline()), *cudapool]
+    if program.startswith("service"):
+        flags = [*cuda_library_flags("cublas"), *cuda_library_flags("cufft")]
+        flags += ["-DLINKED", *cudapool] if program == "service_linked" else []
+        return [*nvcc, str(BENCH / "workloads/service.cu"), *flags]
     return [*nvcc, str(BENCH / f"workloads/{program}.cu")]
 
 

@@ -4,11 +4,14 @@ import csv
 import gzip
 import random
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
-MIB = 1 << 20
-OPERATION = struct.Struct("=QIHH")  # size, slot, stream, is_free
+KIB, MIB = 1 << 10, 1 << 20
+OPERATION = struct.Struct("=QIHH")  # size, slot, stream, action
+ALLOCATE, FREE, SYNCHRONISE = range(3)
+STREAMS = 8
 
 
 class Script:
@@ -22,12 +25,12 @@ class Script:
         self.live_bytes = 0
         self.peak_live_bytes = 0
 
-    def allocate(self, key: Hashable, size: int) -> None:
+    def allocate(self, key: Hashable, size: int, stream: int = 0) -> None:
         if key in self.live:
             raise ValueError(f"{key} is allocated while it is live")
         slot = self.spare_slots.pop() if self.spare_slots else len(self.live)
         self.live[key] = (slot, size)
-        self.operations += OPERATION.pack(size, slot, 0, False)
+        self.operations += OPERATION.pack(size, slot, stream, ALLOCATE)
         self.allocations += 1
         self.live_bytes += size
         self.peak_live_bytes = max(self.peak_live_bytes, self.live_bytes)
@@ -35,8 +38,11 @@ class Script:
     def free(self, key: Hashable, stream: int = 0) -> None:
         slot, size = self.live.pop(key)
         self.spare_slots.append(slot)
-        self.operations += OPERATION.pack(size, slot, stream, True)
+        self.operations += OPERATION.pack(size, slot, stream, FREE)
         self.live_bytes -= size
+
+    def synchronise(self, stream: int) -> None:
+        self.operations += OPERATION.pack(0, 0, stream, SYNCHRONISE)
 
     def write(self, path: Path) -> None:
         """Frees what is still live, so that the script can be played again and again."""
@@ -105,8 +111,49 @@ def two_streams() -> Script:
     return script
 
 
+def log_uniform(draws: random.Random, smallest: int, largest: int) -> int:
+    return int(smallest * (largest / smallest) ** draws.random())
+
+
+def turns() -> Script:
+    """Streams take turns at jobs, and each is synchronised after its own. A job has a workspace and temporaries."""
+    script = Script()
+    draws = random.Random(1)
+    temporaries, alive = 300, 4
+    for job in range(8 * STREAMS):
+        stream = job % STREAMS
+        script.allocate("workspace", draws.randrange(1024 * MIB, 2048 * MIB), stream)
+        for step in range(temporaries + alive):
+            if step >= alive:
+                script.free(step - alive, stream)
+            if step < temporaries:
+                script.allocate(step, log_uniform(draws, 64 * KIB, 16 * MIB), stream)
+        script.free("workspace", stream)
+        script.synchronise(stream)
+    return script
+
+
+def server() -> Script:
+    """Each request takes a block on a random stream. Most end soon, and a few outlast thousands of others."""
+    script = Script()
+    draws = random.Random(1)
+    requests, longest_life = 20_000, 5_000
+    ending: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for now in range(requests + longest_life):
+        for request, stream in ending.pop(now, []):
+            script.free(request, stream)
+        if now < requests:
+            stream = draws.randrange(STREAMS)
+            script.allocate(now, log_uniform(draws, 4 * KIB, 512 * MIB), stream)
+            ending[now + min(int(10 * draws.paretovariate(1.3)), longest_life)].append((now, stream))
+    return script
+
+
+MANY_STREAMS = ("turns", "server")
 PATTERNS: dict[str, Callable[[], Script]] = {
     "growing": growing,
     "checkerboard": checkerboard,
     "two-streams": two_streams,
+    "turns": turns,
+    "server": server,
 }

@@ -7,6 +7,8 @@ from .results import Results, ratio
 from .targets import median_seconds, targets
 from .workloads import WORKLOADS
 
+CAPTION = "Measured on: "
+
 
 def number(value: float | None, decimals: int = 0) -> str:
     return "" if value is None else f"{value:.{decimals}f}"
@@ -93,11 +95,8 @@ def target_table(results: Results) -> str:
 def document(results: Results) -> str:
     notes = [f"- Absent: {name}: {reason}" for name, reason in sorted(results.absent.items())]
     notes += [f"- FAILED: {name}: {reason}" for name, reason in results.failed.items()]
-    parts = [
-        f"Measured on: {results.machine}.",
-        *allocator_tables(results),
-        workload_table(results),
-        tool_table(results),
-        "\n".join(notes),
-    ]
-    return "\n\n".join(part for part in parts if part)
+    tables = [*allocator_tables(results), workload_table(results), tool_table(results)]
+    repeats = max((len(runs) for cases in results.repeats.values() for runs in cases.values()), default=0)
+    setting = results.machine + ("; one repeat" if repeats == 1 else "")
+    parts = [f"{CAPTION}{setting}.\n\n{text}" for text in tables if text]
+    return "\n\n".join(part for part in [*parts, "\n".join(notes)] if part)

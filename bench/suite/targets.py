@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .allocators import LIMIT_OVER_LIVE, PEERS, TRACES, is_limited
 from .results import Results, ratio
+from .scripts import MANY_STREAMS
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
 # Bounds on held/live, with pages and with segments.
@@ -35,10 +36,11 @@ def best_peer(results: Results, case: str, figure: str) -> tuple[float | None, s
     return min(measured) if measured else (None, "")
 
 
-def speedup(results: Results, case: str, bound: float) -> Target:
+def speedup(results: Results, case: str, bound: float, allocator: str = "cudapool") -> Target:
     theirs, peer = best_peer(results, case, "ns_per_pair")
-    ours = results.figure("cudapool", case, "ns_per_pair")
-    return Target(f"{case}: speed-up", ratio(theirs, ours), ">=", bound, peer)
+    ours = results.figure(allocator, case, "ns_per_pair")
+    name = case if allocator == "cudapool" else f"{case}, {allocator}"
+    return Target(f"{name}: speed-up", ratio(theirs, ours), ">=", bound, peer)
 
 
 def speed_targets(results: Results) -> Iterator[Target]:
@@ -51,8 +53,10 @@ def speed_targets(results: Results) -> Iterator[Target]:
     mean = statistics.geometric_mean(gains) if gains and len(gains) == len(traces) else None
     yield Target("bundled traces: geometric mean speed-up", mean, ">=", 5, "fastest peers")
     yield from (speedup(results, trace, 2.5) for trace in results.scripts_from("extra"))
-    bounds = {"mixed": 5, "same-size": 3, "threads-8": 25, "handoff": 2, "handoff-4m": 2, "blocking": 100, "array": 50}
+    bounds = {"mixed": 5, "same-size": 3, "threads-8": 25, "handoff": 2, "handoff-4m": 2, "blocking": 15, "array": 10}
     yield from (speedup(results, case, bound) for case, bound in bounds.items())
+    # The default wait spares other threads' captures, which costs microseconds.
+    yield from (speedup(results, case, bound, "cudapool-wait") for case, bound in (("blocking", 100), ("array", 50)))
     yield Target("threads-8: throughput / threads-1", ratio(ours("threads-1"), ours("threads-8")), ">=", 6)
     yield Target("live-1m: time / live-1k", ratio(ours("live-1m"), ours("live-1k")), "<=", 3)
     for case in [*results.scripts_from("bundled"), "mixed"]:
@@ -81,6 +85,15 @@ def footprint_targets(results: Results) -> Iterator[Target]:
     yield Target("handoff: held / the most that the queue can hold", ratio(held, queue), "<=", 1)
 
 
+def stream_targets(results: Results) -> Iterator[Target]:
+    peer = "cudaMallocAsync"
+    for case in MANY_STREAMS:
+        held = (results.figure(allocator, case, "held_bytes") for allocator in ("cudapool", peer))
+        times = (results.figure(allocator, case, "ns_per_pair") for allocator in (peer, "cudapool"))
+        yield Target(f"{case}: held / peer's", ratio(*held), "<=", 1, peer)
+        yield Target(f"{case}: speed-up", ratio(*times), ">=", 5, peer)
+
+
 def tracing_targets(results: Results) -> Iterator[Target]:
     plain, traced = (results.figure(a, "threads-1", "ns_per_pair") for a in ("cudapool", "cudapool-traced"))
     # The cost means nothing unless every event was written.
@@ -103,6 +116,7 @@ def workload_targets(results: Results) -> Iterator[Target]:
 
     for workload, bound in {"thrust": 2.7, "torch": 1.9, "cupy": 4, "pinned": 1000}.items():
         yield time_over(workload, "plain", "preload", ">=", bound)
+    yield time_over("service", "plain", "linked", ">=", 5)
     yield time_over("thrust", "fence", "preload", "<=", 1)
     yield time_over("thrust", "allocator", "preload", "<=", 1)
     for workload in ("torch", "cupy"):
@@ -121,5 +135,5 @@ def tool_targets(results: Results) -> Iterator[Target]:
 
 
 def targets(results: Results) -> list[Target]:
-    groups = (speed_targets, footprint_targets, tracing_targets, workload_targets, tool_targets)
+    groups = (speed_targets, footprint_targets, stream_targets, tracing_targets, workload_targets, tool_targets)
     return [target for group in groups for target in group(results)]

@@ -18,6 +18,7 @@ FRAMEWORK_SETTINGS = ("plain", "preload", "fence", "own-cache", "own-cache+prelo
 WORKLOADS = {
     "thrust": ("plain", "preload", "fence", "allocator"),
     "pinned": ("plain", "preload"),
+    "service": ("plain", "preload", "linked", "async", "linked-async"),
     "cupy": FRAMEWORK_SETTINGS,
     "torch": FRAMEWORK_SETTINGS,
 }
@@ -27,6 +28,8 @@ def program_for(workload: str, setting: str) -> str | None:
     """The compiled program; None for a Python framework."""
     if setting == "allocator":
         return "thrust_pooled"
+    if workload == "service":
+        return "service_linked" if setting.startswith("linked") else "service"
     return {"thrust": "thrust_pipeline", "pinned": "pinned_loop"}.get(workload)
 
 
@@ -39,7 +42,7 @@ class Run:
         if setting.endswith(("preload", "fence")):
             settings["LD_PRELOAD"] = str(binaries / "libcudapool_preload.so")
         if program := program_for(workload, setting):
-            command = [str(BUILD / program)]
+            command = [str(BUILD / program), *(["async"] if setting.endswith("async") else [])]
         else:
             command = [sys.executable, str(BENCH / "workloads/uncached.py"), workload, "--wait"]
             command += ["--own-cache"] if setting.startswith("own-cache") else []
