@@ -832,8 +832,8 @@ pool_status pool_detach(void *ptr);
 pool_status pool_ipc_check(const void *ptr);
 
 /**
- * Names a block for other processes. It works for any block of a segment, but not for pages.
- * A process that opens it can reach the whole segment.
+ * Names a block for other processes. It works for any device block. A process that opens it can reach the whole
+ * segment or pages around it. If it is freed while it is open there, it is not used again until that process closes it.
  */
 pool_status pool_ipc_export(struct pool_ipc_handle_t *handle, const void *ptr);
 
@@ -843,7 +843,23 @@ pool_status pool_ipc_export(struct pool_ipc_handle_t *handle, const void *ptr);
 pool_status pool_ipc_open(void **ptr, const struct pool_ipc_handle_t *handle);
 
 /**
- * Undoes one `pool_ipc_open`.
+ * `cudaIpcGetMemHandle` for any device block, as the preload answers it: `handle` is a `cudaIpcMemHandle_t`, and stands
+ * for the block's start. The driver can open it only if the block starts its segment, and otherwise gives error 1.
+ */
+pool_status pool_ipc_get_mem_handle(void *handle, const void *ptr);
+
+/**
+ * `cudaIpcOpenMemHandle` for a handle from `pool_ipc_get_mem_handle`, or from the driver.
+ */
+pool_status pool_ipc_open_mem_handle(void **ptr, const void *handle);
+
+/**
+ * Non-zero if `ptr` lies in memory of another process that the pool has mapped.
+ */
+int pool_ipc_is_imported(const void *ptr);
+
+/**
+ * Undoes one `pool_ipc_open` or `pool_ipc_open_mem_handle`, after waiting for the context that opened it.
  */
 pool_status pool_ipc_close(void *ptr);
 

@@ -78,6 +78,7 @@ mod observe;
 pub mod options;
 mod pool;
 mod ranges;
+mod sharing;
 mod source;
 
 pub use api::*;

@@ -187,7 +187,7 @@ CASE(read_through_the_pool, "child") {
   INVALID(pool_ipc_close(blocks[0]));
 }
 
-CASE(ipc_carries_the_offset, "sim gpu") {
+CASE(ipc_carries_the_offset, "sim gpu backings") {
   cu::open();
   stamped_block(1);
   Shared shared = {{}, 2};
@@ -195,6 +195,35 @@ CASE(ipc_carries_the_offset, "sim gpu") {
   CHECK_GE(shared.handle.size, shared_size);
   stamped_block(3);
   run_reader("read_through_the_pool", shared);
+}
+
+CASE(ipc_exports_from_inside_stream_ordered_memory, "sim gpu") {
+  cu::open();
+  take_on(nullptr, 3 * MiB / 2);
+  char *block = static_cast<char *>(take_on(nullptr, 9 * MiB)), *part = block + 5 * MiB + 1;
+  fill(block, 1, 9 * MiB);
+  fill(part, 2, shared_size);
+  Shared shared = {{}, 2};
+  OK(pool_ipc_export(&shared.handle, part));
+  run_reader("read_through_the_pool", shared);
+}
+
+CASE(pages_are_shareable_as_far_as_the_device_allows, "sim") {
+  constexpr int handle_types = 14, rdma_capable = 15;
+  const auto has = [](int attribute, void *block) {
+    uint64_t value = 0;
+    OK(cu::PointerGetAttribute(&value, attribute, block));
+    return value != 0;
+  };
+  cu::open();
+  for (int refusals : {0, 1, 2}) {
+    if (refusals) sim::fail("cuMemCreate", 1, POOL_ERROR_NOT_SUPPORTED, refusals);
+    void *block = take_on(nullptr, 2 * MiB);
+    CHECK_EQ(has(rdma_capable, block), refusals < 1);
+    CHECK_EQ(has(handle_types, block), refusals < 2);
+    pool_ipc_handle_t handle;
+    CHECK_EQ(pool_ipc_export(&handle, block), refusals < 2 ? POOL_SUCCESS : POOL_ERROR_NOT_SUPPORTED);
+  }
 }
 
 // Another allocator's block may itself lie inside a driver allocation.
@@ -253,5 +282,4 @@ CASE(ipc_is_never_silently_wrong, "sim gpu") {
   pool_ipc_handle_t handle = {};
   void *opened;
   CHECK_NE(pool_ipc_open(&opened, &handle), POOL_SUCCESS);
-  REFUSED(pool_ipc_export(&handle, paged), POOL_ERROR_NOT_SUPPORTED);
 }

@@ -17,22 +17,26 @@ pub struct IpcHandle(pub [u8; 128]);
 
 const OFFSET_AT: usize = 64;
 const SIZE_AT: usize = 72;
+const NAME_AT: usize = 80;
 
 impl IpcHandle {
     fn pack(shared: Shared) -> Self {
-        let parts = [&shared.handle[..], &shared.offset.to_ne_bytes(), &shared.size.to_ne_bytes()].concat();
+        let name = shared.name.map(u64::to_ne_bytes);
+        let parts = [&shared.handle[..], &shared.offset.to_ne_bytes(), &shared.size.to_ne_bytes(), name.as_flattened()]
+            .concat();
         Self(std::array::from_fn(|at| parts.get(at).copied().unwrap_or(0)))
     }
 
     fn unpack(&self) -> Shared {
         let number = |start: usize| u64::from_ne_bytes(std::array::from_fn(|at| self.0[start + at]));
-        Shared { handle: std::array::from_fn(|at| self.0[at]), offset: number(OFFSET_AT), size: number(SIZE_AT) }
+        let name = std::array::from_fn(|word| number(NAME_AT + word * size_of::<u64>()));
+        Shared { handle: std::array::from_fn(|at| self.0[at]), offset: number(OFFSET_AT), size: number(SIZE_AT), name }
     }
 }
 
 impl<T: Element> DeviceBuffer<T> {
-    /// Names a [shareable](super::Request::shareable) or exclusive buffer for other processes. A process that opens it
-    /// can reach the whole segment around it. It does not wait for the buffer's stream.
+    /// Names the buffer for other processes. A process that opens it can reach the whole segment or pages around it.
+    /// It does not wait for the buffer's stream.
     pub fn ipc_export(&self) -> Result<IpcHandle> {
         pool::ipc_export(self.address()).map(|shared| IpcHandle::pack(Shared { size: self.size(), ..shared }))
     }

@@ -54,7 +54,7 @@ impl<'a> Request<'a> {
         Self { exclusive: true, ..self }
     }
 
-    /// Takes memory like `cudaMalloc`'s, which works with [IPC](Buffer::ipc_export), MPI and plain peer access.
+    /// Takes memory like `cudaMalloc`'s, which works with the driver's own IPC, MPI and plain peer access.
     /// By default it is like `cudaMallocAsync`'s.
     pub fn shareable(self) -> Self {
         Self { shareable: true, ..self }

@@ -29,6 +29,10 @@ impl Code {
     pub const INVALID_CONTEXT: Code = Code(201);
     /// The two devices cannot reach each other's memory.
     pub const PEER_ACCESS_UNSUPPORTED: Code = Code(217);
+    /// A call to the operating system failed.
+    pub const OPERATING_SYSTEM: Code = Code(304);
+    /// An IPC handle's exporter is gone, or the handle is open in another context.
+    pub const INVALID_HANDLE: Code = Code(400);
     /// The context was reset or destroyed.
     pub const CONTEXT_DESTROYED: Code = Code(709);
     /// This block or device cannot do that.

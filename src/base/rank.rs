@@ -34,6 +34,8 @@ ranks! {
     slow {
         /// One mirror's two sides. A copy between mirrors takes two, in the order of their addresses.
         Mirror,
+        /// The opening of blocks of other processes.
+        Opening,
         /// Which context each pool serves.
         Binding,
         /// A pool's mappings of pages.
@@ -42,6 +44,8 @@ ranks! {
         Watch,
         /// One stream's events.
         Timeline,
+        /// One end of a connection between an importer and an exporter.
+        Link,
         /// The trace's file.
         TraceFile,
     }

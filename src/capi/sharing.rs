@@ -1,6 +1,6 @@
 //! References, adopting, detaching and IPC.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 
 use super::boundary::{self, Out, UserData, guard, input};
 use super::memory::pool_free;
@@ -54,15 +54,15 @@ pub extern "C" fn pool_ipc_check(ptr: *const c_void) -> pool_status {
     guard(|| pool::ipc_check(ptr as Address))
 }
 
-/// Names a block for other processes. It works for any block of a segment, but not for pages.
-/// A process that opens it can reach the whole segment.
+/// Names a block for other processes. It works for any device block. A process that opens it can reach the whole
+/// segment or pages around it. If it is freed while it is open there, it is not used again until that process closes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_ipc_export(handle: *mut pool_ipc_handle_t, ptr: *const c_void) -> pool_status {
     guard(|| {
         // SAFETY: the header's rules.
         let out = unsafe { Out::new(handle, "handle")? };
-        let Shared { handle, offset, size } = pool::ipc_export(ptr as Address)?;
-        out.set(pool_ipc_handle_t { driver_handle: handle, offset, size, reserved: Default::default() });
+        let Shared { handle, offset, size, name: [a, b, c] } = pool::ipc_export(ptr as Address)?;
+        out.set(pool_ipc_handle_t { driver_handle: handle, offset, size, reserved: [a, b, c, 0, 0, 0] });
         Ok(())
     })
 }
@@ -73,13 +73,40 @@ pub unsafe extern "C" fn pool_ipc_open(ptr: *mut *mut c_void, handle: *const poo
     guard(|| {
         // SAFETY: the header's rules.
         let (out, handle) = unsafe { (Out::new(ptr, "ptr")?, input(handle, "handle")) };
-        out.set_block(handle.and_then(|handle| {
-            pool::ipc_open(&Shared { handle: handle.driver_handle, offset: handle.offset, size: handle.size })
+        out.set_block(handle.and_then(|&pool_ipc_handle_t { driver_handle, offset, size, reserved: [a, b, c, ..] }| {
+            pool::ipc_open(&Shared { handle: driver_handle, offset, size, name: [a, b, c] })
         }))
     })
 }
 
-/// Undoes one `pool_ipc_open`.
+/// `cudaIpcGetMemHandle` for any device block, as the preload answers it: `handle` is a `cudaIpcMemHandle_t`, and stands
+/// for the block's start. The driver can open it only if the block starts its segment, and otherwise gives error 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_ipc_get_mem_handle(handle: *mut c_void, ptr: *const c_void) -> pool_status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let out = unsafe { Out::new(handle.cast(), "handle")? };
+        pool::ipc_get_handle(ptr as Address).map(|handle| out.set(handle))
+    })
+}
+
+/// `cudaIpcOpenMemHandle` for a handle from `pool_ipc_get_mem_handle`, or from the driver.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_ipc_open_mem_handle(ptr: *mut *mut c_void, handle: *const c_void) -> pool_status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (out, handle) = unsafe { (Out::new(ptr, "ptr")?, input(handle.cast(), "handle")) };
+        out.set_block(handle.and_then(|&handle| pool::ipc_open_handle(handle)))
+    })
+}
+
+/// Non-zero if `ptr` lies in memory of another process that the pool has mapped.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_ipc_is_imported(ptr: *const c_void) -> c_int {
+    std::panic::catch_unwind(|| pool::is_imported(ptr as Address)).unwrap_or_default().into()
+}
+
+/// Undoes one `pool_ipc_open` or `pool_ipc_open_mem_handle`, after waiting for the context that opened it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_ipc_close(ptr: *mut c_void) -> pool_status {
     guard(|| pool::ipc_close(ptr as Address))

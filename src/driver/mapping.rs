@@ -1,14 +1,18 @@
 //! Virtual memory: pages that are made apart from their addresses. None of these calls waits for the GPU.
 
 use std::ffi::{c_int, c_uint};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use cudarc::driver::sys;
 
 use super::{Driver, call, fetch};
-use crate::base::{Addr, Device, Result, Size};
+use crate::base::{Addr, Code, Device, Result, Size};
 
 /// Pages are multiples of this. A device that needs a coarser grain is served by segments.
 pub const PAGE_GRAIN: Size = Size::mib(2);
+
+/// `CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR`.
+const FILE_DESCRIPTOR: c_uint = 1;
 
 /// Physical memory. It maps only whole, but at any number of addresses.
 #[derive(Clone, Copy, Debug)]
@@ -34,13 +38,18 @@ pub struct PageProperties {
     allocation_type: c_uint,
     handle_types: c_uint,
     location: Location,
-    unused: [u64; 2],
+    windows_only: u64,
+    compression: u8,
+    rdma: u8,
+    unused: [u8; 6],
 }
 
 impl PageProperties {
     fn on(device: Device) -> Self {
         const PINNED: c_uint = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED as _;
-        Self { allocation_type: PINNED, handle_types: 0, location: Location::of(device), unused: [0; 2] }
+        let (handle_types, windows_only, compression, rdma, unused) = Default::default();
+        let location = Location::of(device);
+        Self { allocation_type: PINNED, handle_types, location, windows_only, compression, rdma, unused }
     }
 }
 
@@ -84,9 +93,45 @@ impl Driver {
         unsafe { call!(self, cuMemAddressFree(start.0, size.0)) }
     }
 
+    /// Like `cudaMalloc` memory, the page can be shared with other processes and reached by network cards, as far as the
+    /// device allows. Neither costs anything until it is used.
     pub fn create_page(&self, device: Device, size: Size) -> Result<PageHandle> {
-        // SAFETY: the properties outlive the call.
-        unsafe { fetch!(self, cuMemCreate(size.0, &PageProperties::on(device), 0)).map(PageHandle) }
+        use sys::CUdevice_attribute::{
+            CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED as RDMA,
+            CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED as EXPORT,
+        };
+        const NOT_PERMITTED: Code = Code(800);
+        const REFUSALS: [Code; 4] = [Code::INVALID_VALUE, Code::INVALID_DEVICE, NOT_PERMITTED, Code::NOT_SUPPORTED];
+        // SAFETY: it only writes its result.
+        let has = |attribute| unsafe { fetch!(self, cuDeviceGetAttribute(attribute as c_int, device.0)) };
+        let handle_types = if has(EXPORT)? != 0 { FILE_DESCRIPTOR } else { 0 };
+        let mut properties =
+            PageProperties { handle_types, rdma: (has(RDMA)? != 0).into(), ..PageProperties::on(device) };
+        loop {
+            // SAFETY: the properties outlive the call.
+            let created = unsafe { fetch!(self, cuMemCreate(size.0, &properties, 0)) };
+            // A virtual or partitioned GPU may refuse what its attributes promise.
+            match created {
+                Err(error) if REFUSALS.contains(&error.code()) && properties.rdma != 0 => properties.rdma = 0,
+                Err(error) if REFUSALS.contains(&error.code()) && properties.handle_types != 0 => {
+                    properties.handle_types = 0
+                }
+                created => return created.map(PageHandle),
+            }
+        }
+    }
+
+    pub fn export_page(&self, page: PageHandle) -> Result<OwnedFd> {
+        // SAFETY: the driver checks the handle, and the descriptor that it writes is a new one.
+        unsafe {
+            fetch!(self, cuMemExportToShareableHandle(page.0, FILE_DESCRIPTOR, 0)).map(|it| OwnedFd::from_raw_fd(it))
+        }
+    }
+
+    pub fn import_page(&self, descriptor: BorrowedFd) -> Result<PageHandle> {
+        let descriptor = descriptor.as_raw_fd() as usize;
+        // SAFETY: the driver checks the descriptor, and does not keep it.
+        unsafe { fetch!(self, cuMemImportFromShareableHandle(descriptor, FILE_DESCRIPTOR)).map(PageHandle) }
     }
 
     /// The memory goes back once it is also unmapped everywhere.

@@ -125,11 +125,17 @@ impl Driver {
         self.attribute(BUFFER_ID, address)
     }
 
-    /// The start of the driver allocation around an address.
-    pub fn allocation_start(&self, address: Addr) -> Result<Addr> {
+    /// Whether the page that is mapped at `address` was made to be exported.
+    pub fn can_export_page(&self, address: Addr) -> Result<bool> {
+        const HANDLE_TYPES: c_uint = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES as _;
+        Ok(self.attribute(HANDLE_TYPES, address)?.is_some_and(|types| types != 0))
+    }
+
+    /// The start and size of the driver allocation around an address.
+    pub fn allocation_around(&self, address: Addr) -> Result<(Addr, Size)> {
         let mut size = 0;
         // SAFETY: it only writes its results.
-        unsafe { fetch!(self, cuMemGetAddressRange_v2(&mut size, address.0)).map(Addr) }
+        unsafe { fetch!(self, cuMemGetAddressRange_v2(&mut size, address.0)).map(|start| (Addr(start), Size(size))) }
     }
 
     pub fn ipc_export(&self, base: Addr) -> Result<IpcHandle> {

@@ -111,6 +111,8 @@ functions! {
     cuMemAddressFree(u64, u64);
     cuMemCreate(*mut u64, u64, *const PageProperties, u64);
     cuMemRelease(u64);
+    cuMemExportToShareableHandle(*mut c_int, u64, c_uint, u64);
+    cuMemImportFromShareableHandle(*mut u64, usize, c_uint);
     cuMemMap(u64, u64, u64, u64, u64);
     cuMemUnmap(u64, u64);
     cuMemSetAccess(u64, u64, *const Access, usize);

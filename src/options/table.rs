@@ -28,7 +28,7 @@ options! {
     IDLE "TIME" Time, "0", "Give back memory that has been idle for this long, such as 30s or 5m; 0 means never";
     BACKING "BACKING" BACKINGS, "auto", "segments or pages for all device memory; auto gives pages to stream-ordered calls only";
     FREE "MODE" FREE_MODES, "wait", "How pool_free orders reuse: wait (for the device), fence (the GPU waits, the host runs on) or driver (a slower wait that spares graph captures)";
-    EXCLUSIVE "" Switch, "0", "Give every block a driver allocation of its own, so that any block can be exported by IPC";
+    EXCLUSIVE "" Switch, "0", "Give every block a driver allocation of its own, so that any block's IPC handle opens in a process without the pool";
     EXCLUSIVE_RATIO "RATIO" Number(1.0, 1024.0), "1.5", "Reuse an exclusive block up to this many times the size asked for; 1 means the same size only";
     ZERO "" Switch, "0", "Clear every block, for programs that count on new memory being zero. Arrays are not cached, and come as the driver gives them";
     DISABLE "" Switch, "0", "Cache nothing: send every call to the driver";

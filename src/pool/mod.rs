@@ -37,10 +37,11 @@ pub use calls::allocate::{allocate, allocate_array, allocate_pitched, reserve};
 pub use calls::contexts::{add_context, check_contexts, enable_peer_access, wait_for_owner, with_context};
 pub use calls::free::free;
 pub use calls::group::Group;
+pub use calls::imports::{ipc_close, is_imported};
 pub use calls::inspect::{
     Breakdown, breakdown, kind_of, kind_stats, name_usage, query, releasable, reset_peaks, scope_usage, stats,
 };
-pub use calls::ipc::{Shared, ipc_check, ipc_close, ipc_export, ipc_open};
+pub use calls::ipc::{Shared, ipc_check, ipc_export, ipc_get_handle, ipc_open, ipc_open_handle};
 pub use calls::ownership::{adopt, detach, retain};
 pub use calls::place::Place;
 pub use calls::request::Request;

@@ -34,7 +34,7 @@ impl Lane {
     }
 
     /// Whether ranges here are memory that no caller holds.
-    pub(super) fn is_idle(self) -> bool {
+    pub fn is_idle(self) -> bool {
         (Lane::CLEAN..Lane::UNUSED).contains(&self)
     }
 }

@@ -56,11 +56,13 @@ fn another_process_opens_an_exported_buffer() {
             assert_eq!(stream.clone_dtoh(&opened.view())?, [1, 2, 3]);
             return Ok(stream.memset_zeros(&mut opened.view_mut().slice_mut(..1))?);
         }
-        assert_eq!(DeviceBuffer::<u8>::zeroed(&stream, 1)?.ipc_export().unwrap_err().code(), Code::NOT_SUPPORTED);
-        let _first: DeviceBuffer<u32> = Request::new().shareable().zeroed(&stream, 3)?;
-        let shared: DeviceBuffer<u32> = Request::new().shareable().copy_of(&stream, &[1, 2, 3])?;
-        run_again(&[("EXPORTED", &shared.ipc_export()?.0.map(|byte| byte.to_string()).join(" "))]);
-        assert_eq!(shared.to_vec()?, [0, 2, 3]);
+        for request in [Request::new(), Request::new().shareable()] {
+            let _first: DeviceBuffer<u32> = request.zeroed(&stream, 3)?;
+            let shared: DeviceBuffer<u32> = request.copy_of(&stream, &[1, 2, 3])?;
+            stream.synchronize()?;
+            run_again(&[("EXPORTED", &shared.ipc_export()?.0.map(|byte| byte.to_string()).join(" "))]);
+            assert_eq!(shared.to_vec()?, [0, 2, 3]);
+        }
         Ok(())
     });
 }

@@ -24,10 +24,16 @@ pub type Device = c_int;
 /// A `CUdeviceptr`, an opaque handle, or a pointer that is only passed on.
 pub type Ptr = *mut c_void;
 
+/// `CUipcMemHandle`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct IpcHandle([u8; 64]);
+
 numbers! {
     SUCCESS: Status = 0, CUresult::CUDA_SUCCESS;
     INVALID_VALUE: Status = 1, CUresult::CUDA_ERROR_INVALID_VALUE;
     OUT_OF_MEMORY: Status = 2, CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+    INVALID_CONTEXT: Status = 201, CUresult::CUDA_ERROR_INVALID_CONTEXT;
     NOT_FOUND: Status = 500, CUresult::CUDA_ERROR_NOT_FOUND;
     NOT_SUPPORTED: Status = 801, CUresult::CUDA_ERROR_NOT_SUPPORTED;
 
@@ -39,6 +45,8 @@ numbers! {
     HOST_ALLOC_FLAGS: c_uint = 0x7, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
     ATTACH_GLOBAL: c_uint = 0x1, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL;
     ATTACH_HOST: c_uint = 0x2, CUmemAttach_flags::CU_MEM_ATTACH_HOST;
+
+    IPC_LAZY_PEER_ACCESS: c_uint = 0x1, CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
 
     PER_THREAD_DEFAULT_STREAM: u64 = 2, CUdriverProcAddress_flags::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 

@@ -3,7 +3,8 @@
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
 use crate::cuda::{
-    Array3dDescriptor, ArrayDescriptor, CAPTURE_MODE_GLOBAL, CAPTURE_MODE_RELAXED, Device, Ptr, Status, Stream,
+    Array3dDescriptor, ArrayDescriptor, CAPTURE_MODE_GLOBAL, CAPTURE_MODE_RELAXED, Device, IpcHandle, Ptr, Status,
+    Stream,
 };
 use crate::driver::{Symbol, call};
 use crate::linking::entry::patchable_jump;
@@ -88,7 +89,10 @@ hooks! {
     [cuArrayDestroy](array: Ptr) => free::array(array);
 
     [cuMemGetInfo_v2](free_bytes: *mut usize, total: *mut usize) => pressure::memory_info(free_bytes, total);
-    [cuIpcGetMemHandle](handle: Ptr, ptr: Ptr) => ipc::export(ptr);
+    [cuIpcGetMemHandle](handle: Ptr, ptr: Ptr) => ipc::export(handle, ptr);
+    [cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2](out: *mut Ptr, handle: IpcHandle, flags: c_uint)
+        => ipc::open(out.as_mut(), handle, flags);
+    [cuIpcCloseMemHandle](ptr: Ptr) => ipc::close(ptr);
 
     [cuDevicePrimaryCtxRetain](out: *mut Ptr, device: Device) => context::create(out);
     [cuCtxCreate, cuCtxCreate_v2](out: *mut Ptr, flags: c_uint, device: Device) => context::create(out);

@@ -1,14 +1,53 @@
-//! Exports to other processes.
+//! Sharing with other processes. The driver knows only segments, so the pool makes, opens and closes the handles.
 
-use crate::cuda::{Ptr, SUCCESS, Status};
+use std::ffi::c_uint;
+
+use crate::cuda::{INVALID_CONTEXT, INVALID_VALUE, IPC_LAZY_PEER_ACCESS, IpcHandle, Ptr, SUCCESS, Status};
+use crate::driver;
 use crate::pool::{Kind, Pool};
 
-/// `cuIpcGetMemHandle`. For a block inside a segment the driver would succeed, with a handle that opens to the
-/// segment's first block, so the pool has to agree first.
-pub fn export(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
-    let verdict = match Pool::get() {
-        Some(pool) if (pool.kind_of)(ptr) == Kind::DEVICE => pool.explain("cudaIpcGetMemHandle", (pool.ipc_check)(ptr)),
-        _ => SUCCESS,
-    };
-    if verdict == SUCCESS { driver() } else { verdict }
+/// The pool, if there is a context. The runtime depends on the driver's error for a missing one.
+fn pool() -> Option<&'static Pool> {
+    driver::current_context_id().and_then(|_| Pool::get())
+}
+
+/// A mistake that the driver would refuse in the same way needs no words.
+fn explain(pool: &Pool, call: &str, status: Status) -> Status {
+    if matches!(status, INVALID_VALUE | INVALID_CONTEXT) { status } else { pool.explain(call, status) }
+}
+
+/// `cuIpcGetMemHandle`.
+///
+/// # Safety
+/// `handle` is null or has room for one.
+pub unsafe fn export(driver: impl Fn() -> Status, handle: Ptr, ptr: Ptr) -> Status {
+    match pool().filter(|pool| (pool.kind_of)(ptr) == Kind::DEVICE) {
+        // SAFETY: the caller's promise.
+        Some(pool) => explain(pool, "cudaIpcGetMemHandle", unsafe { (pool.ipc_get_mem_handle)(handle, ptr) }),
+        None => driver(),
+    }
+}
+
+/// `cuIpcOpenMemHandle`. The driver's own handles go through the pool too, since they may share a segment with ours.
+pub fn open(driver: impl Fn() -> Status, out: Option<&mut Ptr>, mut handle: IpcHandle, flags: c_uint) -> Status {
+    let (Some(out), Some(pool), true) = (out, pool(), flags & IPC_LAZY_PEER_ACCESS != 0) else { return driver() };
+    let mut block = std::ptr::null_mut();
+    // SAFETY: the handle outlives the call.
+    let status = unsafe { (pool.ipc_open_mem_handle)(&mut block, (&raw mut handle).cast()) };
+    if status == SUCCESS {
+        *out = block;
+    }
+    explain(pool, "cudaIpcOpenMemHandle", status)
+}
+
+/// `cuIpcCloseMemHandle`. A segment that the pool has opened never reaches the driver, which would close all its blocks.
+///
+/// # Safety
+/// The program must be done with the block.
+pub unsafe fn close(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
+    match pool().filter(|pool| (pool.ipc_is_imported)(ptr) != 0) {
+        // SAFETY: the caller's promise.
+        Some(pool) => unsafe { (pool.ipc_close)(ptr) },
+        None => driver(),
+    }
 }

@@ -138,7 +138,10 @@ functions! {
     context_add: unsafe extern "C" fn(Ptr) -> Status,
     context_check: extern "C" fn() -> Status,
     enable_peer_access: extern "C" fn(Device, Device) -> Status,
-    ipc_check: extern "C" fn(Ptr) -> Status,
+    ipc_get_mem_handle: unsafe extern "C" fn(Ptr, Ptr) -> Status,
+    ipc_open_mem_handle: unsafe extern "C" fn(&mut Ptr, Ptr) -> Status,
+    ipc_is_imported: extern "C" fn(Ptr) -> c_int,
+    ipc_close: unsafe extern "C" fn(Ptr) -> Status,
     last_error: extern "C" fn() -> *const c_char,
 }
 

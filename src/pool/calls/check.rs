@@ -95,9 +95,10 @@ fn check_pool(pool: &Pool, moment: impl Fn() -> Moment) {
     in_caches.into_iter().filter(|_| moment == Moment::Quiet).for_each(|start| census.find(start, "in a thread cache"));
     let live = table.values().map(|it| (&it.block, "live with details")).filter(|(block, _)| block.pool == pool.id);
     let parked = state.parking().iter().map(|parked| (&parked.block, "parked"));
+    let lent = state.loans().blocks().map(|block| (block, "lent"));
     let leaked = state.leaked().iter().map(|block| (block, "leaked"));
     let mut uncached: Vec<&Block> = Vec::new();
-    for (block, name) in live.chain(parked).chain(leaked) {
+    for (block, name) in live.chain(parked).chain(lent).chain(leaked) {
         match block.origin {
             Origin::Direct | Origin::Adopted(_) => uncached.push(block),
             _ => {

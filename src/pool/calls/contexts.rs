@@ -1,5 +1,6 @@
 //! What a program tells the pool of its contexts and devices.
 
+use super::imports;
 use super::process::start;
 use crate::base::{Addr, Address, Code, Device, Error, Result};
 use crate::driver::{ContextHandle, Driver, driver};
@@ -33,6 +34,7 @@ pub fn check_contexts() -> Result<()> {
         return Ok(());
     }
     forget_dead()?;
+    imports::forget_dead()?;
     observe::emit_deferred();
     pools().filter(|pool| pool.device.is_some() && pool.context().is_none()).try_for_each(release_everything)
 }

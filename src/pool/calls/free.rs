@@ -12,10 +12,10 @@ use crate::pool::live::details::{self, Details};
 use crate::pool::live::find;
 use crate::pool::live::members::Members;
 use crate::pool::order::context::Context;
-use crate::pool::policy::direct;
 use crate::pool::policy::recycle::{Barrier, recycle};
 use crate::pool::policy::release::release_overgrowth;
 use crate::pool::policy::shrink::enforce_limits_after_free;
+use crate::pool::policy::{direct, loans};
 use crate::pool::registry::mode;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
@@ -90,7 +90,7 @@ fn free_for(address: Addr, stream: Option<StreamHandle>, mut group: Option<&mut 
         plan => plan?,
     };
     let Some(details) = drop_reference(address, &plan, group.map(|group| group.members))? else { return Ok(()) };
-    let kind = details.block.kind();
+    let (kind, is_public) = (details.block.kind(), details.export.as_ref().is_some_and(|export| export.is_public()));
     details.end(address, stream);
     match &plan {
         Plan::Recycle(barrier) => recycle(details, barrier),
@@ -101,6 +101,9 @@ fn free_for(address: Addr, stream: Option<StreamHandle>, mut group: Option<&mut 
     }
     if !mode::is_exiting() {
         let has_waited = matches!(plan, Plan::Recycle(Barrier::Wait(Waiter::Host)));
+        if has_waited && is_public {
+            loans::release_spent(pool);
+        }
         if has_waited {
             release_overgrowth(pool);
         }

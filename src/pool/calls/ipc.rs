@@ -1,33 +1,29 @@
-//! Sharing blocks with other processes. The driver exports only whole allocations, so a handle here carries an offset.
+//! Exporting blocks to other processes, and the forms in which their handles travel.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use super::contexts::with_context;
+use super::imports::{self, Wanted};
 use super::inspect::query;
 use super::process::start;
-use crate::base::{Addr, Address, Bytes, Code, Error, Kind, PerProcess, Result, SpinLock, invalid, rank};
+use crate::base::{Addr, Address, Bytes, Code, Error, Kind, Result, Size, invalid};
 use crate::driver::{Driver, IpcHandle, driver};
-use crate::pool::contexts::binding::{current_pool, inside};
+use crate::pool::contexts::binding::inside;
+use crate::pool::live::details;
 use crate::pool::live::find::{self, BlockInfo};
-use crate::pool::order::context::Context;
 use crate::pool::registry::mode;
 use crate::pool::registry::pools::pools;
+use crate::sharing::{self, Export, Layout, Name};
 
 /// A block as another process can open it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shared {
-    /// The driver's handle of the allocation around the block.
+    /// The driver's handle of the segment around the block; for pages, our own handle of the block.
     pub handle: IpcHandle,
-    /// Where the exported address lies in that allocation.
+    /// Where the exported address lies in what `handle` stands for.
     pub offset: Bytes,
     /// The bytes from there to the block's end.
     pub size: Bytes,
+    /// The block's name beside a driver's handle, or else zeros.
+    pub name: [u64; 3],
 }
-
-/// For each address handed out: the start of its allocation, and its context, once for each open.
-type Opened = HashMap<Address, Vec<(Addr, Arc<Context>)>>;
-static OPENED: PerProcess<SpinLock<Opened, rank::Leaf>> = PerProcess::new();
 
 fn refusal(address: Address, cause: &str) -> Error {
     let advice = "Set CUDAPOOL_EXCLUSIVE=1 to give every block an allocation of its own";
@@ -62,38 +58,72 @@ fn with_allocation<T>(address: Address, block: &BlockInfo, work: impl FnOnce(&Dr
     block.segment.ok_or_else(|| refusal(address, NO_LEGACY_IPC))?;
     let (pool, _) = find::owner(Addr(block.address)).ok_or_else(|| find::not_a_block(Addr(block.address)))?;
     let (_inside, driver) = (inside(pool)?, driver()?);
-    work(driver, driver.allocation_start(Addr(block.address))?)
+    work(driver, driver.allocation_around(Addr(block.address))?.0)
 }
 
-/// Names the device block around `address`, from there on, for other processes.
-pub fn ipc_export(address: Address) -> Result<Shared> {
+/// The memory around a block, and the block's offset in it.
+fn layout(address: Address, block: &BlockInfo) -> Result<(Layout, Size)> {
+    let start = Addr(block.address);
+    if block.segment.is_some() {
+        return with_allocation(address, block, |driver, base| {
+            Ok((Layout::Segment(driver.ipc_export(base)?), start - base))
+        });
+    }
+    let (pool, _) = find::owner(start).ok_or_else(|| find::not_a_block(start))?;
+    let pages = pool.lock().pages_under(start, Size(block.size));
+    let (base, pages) = pages.ok_or_else(|| refusal(address, "it is cudaMallocAsync's own memory"))?;
+    if !driver()?.can_export_page(start)? {
+        return Err(refusal(address, "it is made of pages, which this device cannot share"));
+    }
+    Ok((Layout::Pages(pages), start - base))
+}
+
+/// Looks at the export of the device block around `address`, which is made if there is none.
+fn with_export<T>(address: Address, look: impl Fn(&mut Export, &BlockInfo) -> T) -> Result<T> {
     let block = query(address)?;
     if block.kind != Kind::Device {
         return Err(invalid(format!("only device memory can be exported, and {address:#x} is {}", block.kind.name())));
     }
-    with_allocation(address, &block, |driver, start| {
-        begin_sharing()?;
-        let handle = driver.ipc_export(start)?;
-        Ok(Shared { handle, offset: address - start.0, size: block.address + block.size - address })
+    let start = Addr(block.address);
+    let known = details::update(start, |it| it.export.as_mut().map(|export| look(export, &block)));
+    if let Some(seen) = known.flatten() {
+        return Ok(seen);
+    }
+    let ((layout, offset), exporter) = (layout(address, &block)?, sharing::exporter()?);
+    begin_sharing()?;
+    details::update(start, |it| {
+        look(it.export.get_or_insert_with(|| Box::new(Export::new(exporter, layout, offset, it.size))), &block)
+    })
+    .ok_or_else(|| find::not_a_block(start))
+}
+
+/// Names the device block around `address`, from there on, for other processes.
+pub fn ipc_export(address: Address) -> Result<Shared> {
+    with_export(address, |export, block| {
+        let (offset, size) = (address - block.address, block.address + block.size - address);
+        match export.segment() {
+            Some((handle, at)) => Shared { handle, offset: at.0 + offset, size, name: export.name().words() },
+            None => Shared { handle: export.name().handle(), offset, size, name: [0; 3] },
+        }
     })
 }
 
-/// Maps another process's block into the current context. The driver counts the opens of one allocation.
+/// Maps another process's block into the current context.
 pub fn ipc_open(shared: &Shared) -> Result<Address> {
-    let base = with_context(None, |driver| driver.ipc_open(&shared.handle))?;
-    let address = base.0.wrapping_add(shared.offset);
-    let (_, context) = current_pool()?;
-    OPENED.get().lock().entry(address).or_default().push((base, context));
-    Ok(address)
+    let (name, offset) = (Name::of_words(shared.name), Size(shared.offset));
+    imports::open(&Wanted {
+        handle: name.map_or(shared.handle, Name::handle),
+        segment: name.and(Some(shared.handle)),
+        offset,
+    })
 }
 
-/// Undoes one [`ipc_open`].
-pub fn ipc_close(address: Address) -> Result<()> {
-    let mut opened = OPENED.get().lock();
-    let opens = opened.get_mut(&address);
-    let (base, context) =
-        opens.and_then(Vec::pop).ok_or_else(|| invalid(format!("{address:#x} is not an open IPC block")))?;
-    opened.retain(|_, opens| !opens.is_empty());
-    drop(opened);
-    context.enter()?.map_or(Ok(()), |_entered| context.driver.ipc_close(base))
+/// `cuIpcGetMemHandle` for a block: the handle opens to its start.
+pub fn ipc_get_handle(address: Address) -> Result<IpcHandle> {
+    with_export(address, |export, _| export.handle())
+}
+
+/// `cuIpcOpenMemHandle` for such a handle, or for one of the driver's.
+pub fn ipc_open_handle(handle: IpcHandle) -> Result<Address> {
+    imports::open(&Wanted { handle, segment: None, offset: Size::ZERO })
 }

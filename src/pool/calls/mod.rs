@@ -5,6 +5,7 @@ pub mod check;
 pub mod contexts;
 pub mod free;
 pub mod group;
+pub mod imports;
 pub mod inspect;
 pub mod ipc;
 pub mod ownership;

@@ -34,6 +34,7 @@ enum Awaited {
     Stream(StreamKey),
     Context,
     Graph,
+    Importer,
 }
 
 #[derive(Clone)]
@@ -140,8 +141,10 @@ fn copy(pool: &Pool) -> Vec<Piece> {
         .parking()
         .iter()
         .map(|parked| (&parked.block, Status::Parked(parked.tickets.first().map_or(Awaited::Nothing, awaited))));
+    let lent = state.loans().blocks().map(|block| (block, Status::Parked(Awaited::Importer)));
     let known: Vec<_> = live
         .chain(parked)
+        .chain(lent)
         .map(|(it, status)| Piece { source: it.source, address: it.address, size: it.size, status: Some(status) })
         .collect();
     drop((state, table));
@@ -221,6 +224,7 @@ impl Awaited {
             Awaited::Stream(_) => "default stream".into(),
             Awaited::Context => "context".into(),
             Awaited::Graph => "graph".into(),
+            Awaited::Importer => "importer".into(),
         };
         ("awaits", value)
     }

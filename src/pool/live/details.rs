@@ -15,6 +15,7 @@ use crate::pool::store::block::Block;
 use crate::pool::store::budget::Charge;
 use crate::pool::store::index::{self, Listing};
 use crate::pool::thread::local::lock_to_count;
+use crate::sharing::Export;
 
 pub struct Details {
     pub block: Block,
@@ -26,11 +27,12 @@ pub struct Details {
     /// The capture in which it was allocated.
     pub born_in: Option<u64>,
     pub membership: Option<Membership>,
+    pub export: Option<Box<Export>>,
 }
 
 impl Details {
     pub fn new(block: Block, size: Size, tag: Tag) -> Self {
-        Self { block, size, tag, references: 1, users: Users::default(), born_in: None, membership: None }
+        Self { block, size, tag, references: 1, users: Users::default(), born_in: None, membership: None, export: None }
     }
 
     /// For a plain block whose listing the caller has just claimed or marked.

@@ -10,14 +10,17 @@ use crate::pool::contexts::binding::{catch_up, inside};
 use crate::pool::live::debug::{self, Custody};
 use crate::pool::order::stream::Stream;
 use crate::pool::order::ticket::Ticket;
+use crate::pool::registry::mode;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
 use crate::pool::store::block::{Block, Origin};
-use crate::pool::store::parking::Advanced;
+use crate::pool::store::parking::{Advanced, Parked};
 use crate::pool::thread::cache::drain_caches;
 
 /// Caches a block behind what `stream` has queued. A block that is never cached must have no work pending.
 pub fn dispose(block: Block, stream: Option<&Arc<Stream>>) {
+    let unlent = if mode::has_exported() { pool_by_id(block.pool).lock().loans_mut().keep(block) } else { Some(block) };
+    let Some(block) = unlent else { return };
     match block.origin {
         Origin::Whole if debug::finished(&block) == Custody::Lost => whole::disown(&block),
         Origin::Heap(..) | Origin::Stitched | Origin::Whole => pool_by_id(block.pool).lock().put(&block, stream),
@@ -33,6 +36,12 @@ pub fn dispose(block: Block, stream: Option<&Arc<Stream>>) {
 
 /// Disposes of the parked blocks whose tickets are done. Deleters of adopted blocks run here.
 pub fn unpark(pool: &Pool) {
+    if mode::has_exported() {
+        let mut state = pool.lock();
+        for block in state.loans_mut().take_returned() {
+            state.parking_mut().add(Parked { block, tickets: Vec::new(), scratch: None });
+        }
+    }
     if !pool.lock().parking_mut().has_queued() {
         return;
     }

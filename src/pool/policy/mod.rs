@@ -4,6 +4,7 @@ pub mod direct;
 pub mod dispose;
 pub mod janitor;
 pub mod lenders;
+pub mod loans;
 pub mod obtain;
 pub mod out_of_memory;
 pub mod recycle;

@@ -1,6 +1,7 @@
 //! Decides whether a freed block can be cached at once, or must be parked, and behind what.
 
 use super::dispose::{dispose, unpark};
+use super::loans;
 use crate::driver::StreamHandle;
 use crate::pool::contexts::waits::Waiter;
 use crate::pool::live::debug;
@@ -23,10 +24,11 @@ pub enum Barrier {
 }
 
 pub fn recycle(details: Details, barrier: &Barrier) {
-    let Details { block, users, born_in, .. } = details;
+    let Details { block, users, born_in, export, .. } = details;
     let pool = pool_by_id(block.pool);
     let (is_cached, is_watched) = (block.is_cached(), debug::is_watched(&block));
-    let order_suffices = is_cached && !is_watched && !block.kind().host_can_touch();
+    let is_lent = export.is_some_and(|export| loans::begin(&block, *export));
+    let order_suffices = is_cached && !is_lent && !is_watched && !block.kind().host_can_touch();
     let order = if let Barrier::Stream(_, order, _) = barrier { Some(order) } else { None };
     let mut tickets = users.tickets(pool, order);
     let (mut scratch, mut own_stream) = (None, None);

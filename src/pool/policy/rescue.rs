@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::dispose::finish_pending;
-use super::lenders;
 use super::release::release;
+use super::{lenders, loans};
 use crate::base::{Error, Kind, Result, Size, sync};
 use crate::driver::PAGE_GRAIN;
 use crate::pool::backing::grow::grow;
@@ -50,6 +50,7 @@ pub fn rescue(pool: &Pool, need: &Need, mut refusal: Error) -> Result<Obtained> 
                 return Ok(obtained);
             }
         }
+        loans::call_in(pool);
         if let Some(block) = pool.lock().take(need, Effort::Exhaustive) {
             return Ok(Obtained::hit(block));
         }

@@ -44,6 +44,10 @@ impl Block {
         self.source.kind()
     }
 
+    pub fn heap(&self) -> Option<HeapId> {
+        if let Origin::Heap(heap, _) = self.origin { Some(heap) } else { None }
+    }
+
     /// Whether the pool keeps it once it is freed.
     pub fn is_cached(&self) -> bool {
         matches!(self.origin, Origin::Heap(..) | Origin::Stitched | Origin::Whole)

@@ -6,6 +6,7 @@ pub mod heap;
 pub mod heaps;
 pub mod index;
 pub mod lanes;
+pub mod loans;
 pub mod parking;
 pub mod quota;
 pub mod slack;

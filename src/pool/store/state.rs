@@ -7,12 +7,14 @@ use super::budget::{Account, Charge};
 use super::heap::{Heap, HeapId, Lifted};
 use super::heaps::Heaps;
 use super::lanes::Lanes;
+use super::loans::Loans;
 use super::parking::Parking;
 use super::quota::{Choice, Quota};
 use super::slack::Slack;
 use super::stitches::Stitches;
 use super::whole_blocks::{Freed, Whole, WholeBlocks};
 use crate::base::{Addr, Device, Kind, Size};
+use crate::driver::PageHandle;
 use crate::observe::{Counters, Stats, ThreadCounters};
 use crate::pool::order::progress::Progress;
 use crate::pool::order::stream::Stream;
@@ -27,6 +29,7 @@ pub struct State {
     whole_blocks: WholeBlocks,
     lanes: Lanes,
     parking: Parking,
+    loans: Loans,
     /// Blocks that were freed once CUDA may have been torn down. They are never used again, and no deleter is run.
     leaked: Vec<Block>,
     /// A kind's held bytes are its extents, its whole blocks, its direct and adopted blocks, and its victims.
@@ -45,8 +48,22 @@ pub enum Victim {
 /// The parts, for changes that concern only one.
 impl State {
     pub fn new(progress: &'static Progress, device: Option<Device>) -> Self {
-        let (heaps, stitches, whole_blocks, lanes, parking, leaked, counters, slacks, threads) = Default::default();
-        Self { progress, device, heaps, stitches, whole_blocks, lanes, parking, leaked, counters, slacks, threads }
+        let (heaps, stitches, whole_blocks, lanes, parking, loans, leaked, counters, slacks, threads) =
+            Default::default();
+        Self {
+            progress,
+            device,
+            heaps,
+            stitches,
+            whole_blocks,
+            lanes,
+            parking,
+            loans,
+            leaked,
+            counters,
+            slacks,
+            threads,
+        }
     }
 
     pub fn heaps(&self) -> &Heaps {
@@ -84,6 +101,14 @@ impl State {
 
     pub fn parking_mut(&mut self) -> &mut Parking {
         &mut self.parking
+    }
+
+    pub fn loans(&self) -> &Loans {
+        &self.loans
+    }
+
+    pub fn loans_mut(&mut self) -> &mut Loans {
+        &mut self.loans
     }
 
     pub fn leaked(&self) -> &[Block] {
@@ -233,12 +258,30 @@ impl State {
     pub fn remove_lost(&mut self) -> Vec<Block> {
         let mut lost = self.parking.remove_if(|block| !block.survives_reset());
         lost.extend(self.leaked.extract_if(.., |block| !block.survives_reset()));
+        self.loans.remove_lost(&mut lost);
         lost
     }
 
     /// The source of a stitch or a whole allocation around `address`, live or not.
     pub fn source_off_heap(&self, address: Addr) -> Option<Source> {
         self.stitches.covers(address).then_some(Source::Pages).or_else(|| self.whole_blocks.source_around(address))
+    }
+
+    /// The pages of the live block at `start`, in order, and where the first is mapped.
+    pub fn pages_under(&self, start: Addr, size: Size) -> Option<(Addr, Vec<(PageHandle, Size)>)> {
+        let stitch = self.stitches.iter().find(|stitch| stitch.start == start);
+        let heap = self.heaps.around(start).map(|id| &self.heaps[id]);
+        let base = if stitch.is_some() { start } else { heap?.extent_around(start)?.0 };
+        let (mut pages, mut end) = (Vec::new(), base);
+        while end < start + size {
+            let page = match stitch {
+                Some(stitch) => stitch.pages.get(pages.len()).map(|page| (page.handle, page.size))?,
+                None => heap?.extents.get(&end).and_then(|extent| Some((extent.page?, extent.size)))?,
+            };
+            pages.push(page);
+            end = end + page.1;
+        }
+        Some((base, pages))
     }
 
     /// The streams that have memory pending in some heap that `heaps` accepts.
@@ -258,7 +301,9 @@ impl State {
     /// Their sources and sizes, whether or not work is pending there.
     pub fn idle_allocations(&self, chosen: impl Choice) -> impl Iterator<Item = (Source, Size)> {
         let wholes = self.whole_blocks.idle().filter(move |(whole, _)| chosen(whole.source, None));
-        self.heaps.idle_extents(chosen).chain(wholes.map(|(whole, _)| (whole.source, whole.size)))
+        let spent = self.loans.spent(&self.heaps).filter(move |(block, _)| chosen(block.source, block.heap()));
+        let spent = spent.map(|(block, size)| (block.source, size));
+        self.heaps.idle_extents(chosen).chain(wholes.map(|(whole, _)| (whole.source, whole.size))).chain(spent)
     }
 
     pub fn idle_sizes(&self, chosen: impl Choice) -> IdleSizes {
@@ -274,6 +319,7 @@ impl State {
             Range(HeapId, NodeId),
             Whole(Whole),
         }
+        let mut victims = self.pick_spent(chosen, &mut quota);
         let ranges = self.heaps.chosen(chosen).flat_map(|(id, heap)| {
             heap.idle_in(Lane::CLEAN).map(move |node| (heap.ranges[node].tick, Candidate::Range(id, node)))
         });
@@ -283,7 +329,6 @@ impl State {
         let mut candidates: Vec<_> = ranges.chain(wholes).filter(|(tick, _)| *tick <= quota.idle_since).collect();
         candidates.sort_by_key(|(tick, _)| *tick);
 
-        let mut victims = Vec::new();
         for (tick, candidate) in candidates {
             match candidate {
                 _ if quota.is_met() => break,
@@ -296,6 +341,27 @@ impl State {
                     self.whole_blocks.remove(whole.address);
                     victims.push(Victim::Whole(whole, tick));
                 }
+            }
+        }
+        victims
+    }
+
+    /// The allocations of spent loans can serve no request, so they go whatever the quota.
+    fn pick_spent(&mut self, chosen: impl Choice, quota: &mut Quota) -> Vec<Victim> {
+        let mut victims = Vec::new();
+        for block in self.loans.take_spent(&self.heaps, |block| chosen(block.source, block.heap())) {
+            let tick = self.tick();
+            if let Origin::Heap(id, node) = block.origin {
+                let heap = &mut self.heaps[id];
+                let segment = heap.ranges.put(node, Lane::CLEAN, tick);
+                for lifted in heap.lift(segment, |_| true) {
+                    quota.count(lifted.extent.size);
+                    victims.push(Victim::Extent(id, lifted));
+                }
+            } else {
+                quota.count(block.size);
+                self.whole_blocks.remove(block.address);
+                victims.push(Victim::Whole(Whole::of(&block), tick));
             }
         }
         victims

@@ -1,0 +1,163 @@
+//! The blocks of other processes that are open here.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::process::start;
+use crate::base::sync::Mutex;
+use crate::base::{Addr, Address, Code, Error, Kind, PerProcess, Result, Size, SpinLock, invalid, rank};
+use crate::driver::{IpcHandle, OrCount};
+use crate::pool::contexts::binding::current_pool;
+use crate::pool::order::context::Context;
+use crate::pool::registry::pool::Pool;
+use crate::sharing::Mapping;
+
+/// A handle is open at most once on each device.
+type Source = (IpcHandle, Option<i32>);
+
+/// The start of an import's mapping, its own, and a serial number. Blocks of one segment share a mapping.
+type Key = (Addr, Addr, u64);
+
+struct Import {
+    source: Source,
+    pool: &'static Pool,
+    context: Arc<Context>,
+    mapping: Mapping,
+    /// The address that each open returned.
+    opens: Vec<Addr>,
+}
+
+/// What to open.
+pub struct Wanted {
+    pub handle: IpcHandle,
+    /// The driver's handle of the segment, if `handle` is not that.
+    pub segment: Option<IpcHandle>,
+    /// From the start of the segment if there is one, or else of the block.
+    pub offset: Size,
+}
+
+impl Import {
+    fn open(&mut self, wanted: &Wanted) -> Result<Address> {
+        let Mapping { base, span, start, size, .. } = self.mapping;
+        let (from, room) = if wanted.segment.is_some() { (base, span) } else { (start, size) };
+        if wanted.offset >= room {
+            return Err(invalid("the handle's offset lies outside its memory"));
+        }
+        self.opens.push(from + wanted.offset);
+        Ok((from + wanted.offset).0)
+    }
+
+    /// A segment goes with its context, but pages do not.
+    fn unmap(&mut self) -> Result<()> {
+        if self.mapping.is_pages() {
+            return self.pool.progress.wait().and_then(|()| self.mapping.unmap());
+        }
+        self.context.enter()?.map_or(Ok(()), |_entered| self.mapping.unmap())
+    }
+}
+
+#[derive(Default)]
+struct Imports {
+    by_address: BTreeMap<Key, Import>,
+    by_source: HashMap<Source, Key>,
+    /// Every context that has opened a block, until it is seen to have ended.
+    contexts: Vec<Arc<Context>>,
+    serial: u64,
+}
+
+impl Imports {
+    fn add(&mut self, import: Import) {
+        self.serial += 1;
+        let key = (import.mapping.base, import.mapping.start, self.serial);
+        if !self.contexts.iter().any(|known| known.id == import.context.id) {
+            self.contexts.push(import.context.clone());
+        }
+        self.by_source.insert(import.source, key);
+        self.by_address.insert(key, import);
+    }
+
+    fn remove(&mut self, key: Key) -> Option<Import> {
+        let import = self.by_address.remove(&key)?;
+        if self.by_source.get(&import.source) == Some(&key) {
+            self.by_source.remove(&import.source);
+        }
+        Some(import)
+    }
+
+    /// The imports whose mapping covers `address`. Those that start at or below it come first, the nearest first.
+    fn around(&self, address: Addr) -> impl Iterator<Item = (&Key, &Import)> {
+        let last = |base| (base, Addr(u64::MAX), u64::MAX);
+        let nearest = self.by_address.range(..=last(address)).next_back();
+        let covering = nearest.filter(|(_, it)| address.is_within(it.mapping.base, it.mapping.span));
+        covering.into_iter().flat_map(move |(&(base, ..), _)| {
+            let here = (base, address, u64::MAX);
+            self.by_address.range((base, base, 0)..here).rev().chain(self.by_address.range(here..=last(base)))
+        })
+    }
+}
+
+static IMPORTS: PerProcess<SpinLock<Imports, rank::Leaf>> = PerProcess::new();
+/// So that two threads that open one handle get one address.
+static OPENING: PerProcess<Mutex<(), rank::Opening>> = PerProcess::new();
+
+/// Maps a block into the current context, or counts one more open of it.
+pub fn open(wanted: &Wanted) -> Result<Address> {
+    start();
+    let (pool, context) = current_pool()?;
+    let source = (wanted.handle, pool.device.map(|device| device.0));
+    let _opening = OPENING.get().lock();
+    forget_dead()?;
+    let mut imports = IMPORTS.get().lock();
+    if let Some(import) = imports.by_source.get(&source).copied().and_then(|key| imports.by_address.get_mut(&key)) {
+        if import.context.id != context.id {
+            return Err(Error::new(Code::INVALID_HANDLE, "the handle is open in another context of this device"));
+        }
+        return import.open(wanted);
+    }
+    drop(imports);
+    let devices = pool.budget(Kind::Device).users();
+    let mapping = Mapping::open(context.driver, wanted.handle, wanted.segment, devices)?;
+    let mut import = Import { source, pool, context, mapping, opens: Vec::new() };
+    let address = import.open(wanted).inspect_err(|_| _ = import.unmap().or_count())?;
+    IMPORTS.get().lock().add(import);
+    Ok(address)
+}
+
+/// Undoes one open. As the driver's does, every close waits for the context.
+pub fn ipc_close(address: Address) -> Result<()> {
+    let address = Addr(address);
+    let mut imports = IMPORTS.get().lock();
+    let found =
+        imports.around(address).find_map(|(&key, it)| Some((key, it.opens.iter().position(|&at| at == address)?)));
+    let (key, at) = found.ok_or_else(|| invalid(format!("{address} is not an open IPC block")))?;
+    if let Some(import) = imports.by_address.get_mut(&key).filter(|import| import.opens.len() > 1) {
+        import.opens.swap_remove(at);
+        let progress = import.pool.progress;
+        drop(imports);
+        return progress.wait();
+    }
+    let mut import = imports.remove(key).expect("it has just been found");
+    drop(imports);
+    import.unmap().inspect_err(|_| IMPORTS.get().lock().add(import))
+}
+
+/// Whether memory of another process is mapped at `address`, in an open block or beside one.
+pub fn is_imported(address: Address) -> bool {
+    IMPORTS.get().lock().around(Addr(address)).next().is_some()
+}
+
+/// Closes what was open in contexts that have ended.
+pub fn forget_dead() -> Result<()> {
+    let contexts = IMPORTS.get().lock().contexts.clone();
+    for context in contexts {
+        if !context.is_alive()? {
+            let mut imports = IMPORTS.get().lock();
+            imports.contexts.retain(|known| known.id != context.id);
+            let keys = imports.by_address.iter().filter(|(_, it)| it.context.id == context.id).map(|(&key, _)| key);
+            let dead: Vec<_> = keys.collect::<Vec<_>>().into_iter().filter_map(|key| imports.remove(key)).collect();
+            drop(imports);
+            dead.into_iter().filter(|it| it.mapping.is_pages()).for_each(|mut it| _ = it.mapping.unmap().or_count());
+        }
+    }
+    Ok(())
+}
