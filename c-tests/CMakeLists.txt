@@ -25,7 +25,8 @@ function(cudapool_case_program target)
 endfunction()
 
 cudapool_case_program(test_hazards
-  hazards/bad_input.cpp hazards/devices.cpp hazards/graphs.cpp hazards/guest.cpp hazards/life_cycle.cpp hazards/locks.cpp
+  hazards/bad_input.cpp hazards/contexts.cpp
+  hazards/devices.cpp hazards/graphs.cpp hazards/guest.cpp hazards/life_cycle.cpp hazards/locks.cpp
   hazards/no_gpu.cpp hazards/overlaps.cpp hazards/running_out.cpp hazards/streams.cpp hazards/waiting.cpp)
 cudapool_case_program(test_static_lifetime hazards/static_lifetime.cpp)
 cudapool_case_program(test_pool

@@ -37,6 +37,21 @@ struct CUarray_st;  /* what CUarray points to; a cudaArray_t can be cast to it *
 /** An empty mirror with its own pinned host side. */
 #define POOL_MIRROR_INIT {0, NULL, NULL, POOL_CURRENT_DEVICE, 0, {0, 0, 0, 0}}
 
+/**
+ * The driver's own answers about the pointer are right.
+ */
+#define POOL_POINTEE_FOREIGN 0
+
+/**
+ * The pool has memory there, but no caller does.
+ */
+#define POOL_POINTEE_VACANT 1
+
+/**
+ * A live block, whose driver allocation may hold others.
+ */
+#define POOL_POINTEE_BLOCK 2
+
 #define POOL_SIDE_HOST 0
 
 #define POOL_SIDE_DEVICE 1
@@ -242,6 +257,36 @@ typedef struct pool_usage_t {
   uint64_t peak_bytes;
   uint64_t blocks;
 } pool_usage_t;
+
+/**
+ * What lies at a pointer. For all but a block, only `what` is set.
+ */
+typedef struct pool_pointee_t {
+  void *base;
+  /**
+   * As asked for.
+   */
+  size_t size;
+  /**
+   * NULL for pages that have outlived theirs.
+   */
+  struct CUctx_st *context;
+  /**
+   * A byte from `cuMemAlloc` in that context, for calls that must not reach the block's neighbours.
+   */
+  void *stand_in;
+  /**
+   * A `POOL_POINTEE_*`.
+   */
+  int what;
+  int is_pages;
+  int sync_memops;
+  /**
+   * It was allocated in a graph capture.
+   */
+  int was_captured;
+  uint64_t reserved[4];
+} pool_pointee_t;
 
 /**
  * 256 bytes, for good. Active is what callers hold, in block sizes; held is what the pool has from the driver.
@@ -545,8 +590,8 @@ pool_status pool_set_oom_callback(pool_oom_callback callback, void *user);
 pool_status pool_set_event_callback(pool_event_callback callback, void *user);
 
 /**
- * Call it before `cudaStreamBeginCapture`, so that other threads' frees do not break the capture. It returns once no
- * such free is in flight. Captures are counted for the whole process.
+ * With `CUDAPOOL_FREE=wait` or `fence`, call it before `cudaStreamBeginCapture`, so that other threads' frees do not
+ * break the capture. It returns once no such free is in flight. Captures are counted for the whole process.
  */
 pool_status pool_capture_begin(void);
 
@@ -556,10 +601,17 @@ pool_status pool_capture_begin(void);
 pool_status pool_capture_end(void);
 
 /**
- * Makes known a context that never allocates here, so that frees of memory that it can reach wait for it too.
+ * Says that a context uses other contexts' blocks, so that frees of memory that it can reach wait for it too.
  * NULL is the current one.
  */
 pool_status pool_context_add(struct CUctx_st *context);
+
+/**
+ * Calls `end`, which resets or destroys `context`, or with NULL the primary context of `device`. Meanwhile no other
+ * thread enters it on the pool's behalf, as a trim, a peer's free or `CUDAPOOL_IDLE` would. The pool then forgets the
+ * memory that went with it. It returns the status that `end` returned.
+ */
+pool_status pool_context_end(struct CUctx_st *context, int device, pool_status (*end)(void *user), void *user);
 
 /**
  * Forgets at once the memory of contexts that were reset or destroyed, and gives back their idle pages.
@@ -620,6 +672,42 @@ pool_status pool_group_destroy(struct pool_group_t *group);
  * Like `pool_group_destroy`, but it frees in the stream's order and does not wait.
  */
 pool_status pool_group_destroy_async(struct pool_group_t *group, struct CUstream_st *stream);
+
+/**
+ * Promises that the pool is told of every capture, new context, context's end and peer from now on, through the
+ * `pool_hook_*` calls, `pool_context_end` and `pool_context_add`. `CUDAPOOL_FREE=auto` then takes the faster wait.
+ */
+void pool_hook_watch(void);
+
+/**
+ * Makes a new context known. Unlike after `pool_context_add`, frees in other contexts do not wait for it.
+ */
+pool_status pool_hook_context_created(struct CUctx_st *context);
+
+/**
+ * `pool_capture_begin` for the context of `stream` alone. `token` is for `pool_hook_capture_end`.
+ */
+pool_status pool_hook_capture_begin(struct CUstream_st *stream, int *token);
+
+/**
+ * Says that the capture is over, or has failed to begin.
+ */
+pool_status pool_hook_capture_end(int token);
+
+/**
+ * Says what lies at any pointer. It never loads the driver.
+ */
+pool_status pool_hook_describe(const void *ptr, struct pool_pointee_t *out);
+
+/**
+ * A number that the block at `base` keeps for life, and that no other block or allocation of this process has had.
+ */
+pool_status pool_hook_buffer_id(const void *base, uint64_t *id);
+
+/**
+ * Sets what `pool_hook_describe` says of the block at `base`. The driver is not told.
+ */
+pool_status pool_hook_note_sync_memops(const void *base, int is_on);
 
 /**
  * The figures of a device's own memory: device memory and arrays. It is cheap, and makes no context.
@@ -684,7 +772,8 @@ pool_status pool_malloc(void **ptr, size_t size);
 
 /**
  * `cudaFree`, for a block of any kind. It waits for the device, unless `CUDAPOOL_FREE=fence`; if that wait fails, the
- * block stays live. A pointer that is not a live block gives `POOL_ERROR_INVALID_VALUE`.
+ * block stays live. A pointer that is not a live block gives `POOL_ERROR_INVALID_VALUE`. In a stream's host function,
+ * this and `pool_free_async` wait for nothing, and the block is reused once a later call finds its work finished.
  */
 pool_status pool_free(void *ptr);
 
@@ -922,6 +1011,10 @@ static inline pool_status pool_group_destroy_async_ptsz(struct pool_group_t *gro
   return pool_group_destroy_async(group, pool_per_thread_(stream));
 }
 #define pool_group_destroy_async pool_group_destroy_async_ptsz
+static inline pool_status pool_hook_capture_begin_ptsz(struct CUstream_st *stream, int *token) {
+  return pool_hook_capture_begin(pool_per_thread_(stream), token);
+}
+#define pool_hook_capture_begin pool_hook_capture_begin_ptsz
 static inline pool_status pool_malloc_async_ptsz(void **ptr, size_t size, struct CUstream_st *stream) {
   return pool_malloc_async(ptr, size, pool_per_thread_(stream));
 }

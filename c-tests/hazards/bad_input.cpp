@@ -128,6 +128,7 @@ CASE(racing_double_free_has_one_winner, "sim gpu backings preload") {
 }
 
 CASE(free_that_is_overtaken_while_it_waits_is_refused, "sim backings preload") {
+  OK(pool_set_option("FREE", "wait"));
   const cu::Context context = cu::open();
   for (size_t size : {KiB, 4 * MiB}) {
     void *block = take(size);

@@ -130,3 +130,16 @@ CASE(free_waits_for_a_peers_work, "sim gpu backings frees preload") {
   give_pinned(pinned);
   OK(cu::StreamQuery(peer));
 }
+
+CASE(refused_peer_is_not_granted_later_pages, "sim") {
+  const Devices devices;
+  take_on(cu::legacy_stream, MiB);
+  constexpr int too_many_peers = 711, device_pointer = 3;
+  sim::fail("cuMemSetAccess", 1, too_many_peers, 1);
+  REFUSED(pool_enable_peer_access(0, 1), too_many_peers);
+  void *later = take_on(cu::legacy_stream, 64 * MiB), *mapped;
+  OK(cu::CtxSetCurrent(devices.second));
+  CHECK_NE(cu::PointerGetAttribute(&mapped, device_pointer, later), 0);
+  OK(pool_enable_peer_access(0, 1));
+  OK(cu::PointerGetAttribute(&mapped, device_pointer, later));
+}

@@ -165,7 +165,13 @@ CASE(announced_capture_survives_a_free, "sim gpu frees preload") {
   if (!preloaded()) OK(pool_capture_end());
 }
 
+CASE(unannounced_capture_survives_a_free, "sim gpu backings") {
+  cu::open();
+  OK(capture_while_another_thread_frees());
+}
+
 CASE(unannounced_capture_is_lost_only_once, "sim gpu frees") {
+  if (!getenv("CUDAPOOL_FREE")) OK(pool_set_option("FREE", "wait"));
   cu::open();
   const std::string said = stderr_of([] {
     capture_while_another_thread_frees();

@@ -5,6 +5,7 @@
 #include "support/all.hpp"
 
 CASE(hits_go_on_while_a_thread_is_stalled_in_the_driver, "sim backings preload") {
+  OK(pool_set_option("FREE", "wait"));
   // The growth must not take the idle memory that the hits need: neither by a stitch, nor by extending it.
   OK(pool_set_option("SLACK", "100%"));
   const cu::Context context = cu::open();

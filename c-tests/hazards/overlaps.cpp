@@ -23,6 +23,7 @@ static std::thread start(cu::Context context, Work work) {
 
 // The wait of the free that ends the block began before the other holder queued its work.
 CASE(reference_dropped_during_a_waiting_free, "sim backings") {
+  OK(pool_set_option("FREE", "wait"));
   const cu::Context context = cu::open();
   const cu::Stream gated = new_stream(), other = new_stream(), next = new_stream();
   void *block = take(4 * MiB);

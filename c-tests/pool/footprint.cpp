@@ -14,8 +14,10 @@ static void check_held_over_live(int pages_percent, int segments_percent) {
   CHECK_LE(end.peak_held_bytes * 100 / end.peak_active_bytes, on_pages() ? pages_percent : segments_percent);
 }
 
-// Segments go back only while the device is idle, as it is between the steps of a real program.
+// Segments go back only while the device is seen to be idle, as it is between the steps of a real program. The pool may
+// look only if it knows of all captures.
 static void give_when_idle(cu::Stream stream, void *block) {
+  if (!on_pages()) OK(pool_set_option("FREE", "wait"));
   give_on(stream, block);
   synchronize();
 }
@@ -55,7 +57,9 @@ CASE(ever_growing_buffer_with_plain_calls, "sim preload recent") {
     give(buffer);
     buffer = larger;
   }
-  check_held_over_live(110, 110);
+  // Unless it is watched, the pool gives the last buffer but one back in the next free, and not before it grows.
+  const int percent = preloaded() ? 110 : 150;
+  check_held_over_live(percent, percent);
 }
 
 CASE(every_other_block_freed_then_one_large, "sim backings") {

@@ -209,3 +209,16 @@ CASE(exclusive_block_is_a_whole_allocation, "sim gpu backings") {
   CHECK_NE(exclusive(11 * KiB), block);
   CHECK_EQ(exclusive(12 * KiB), block);
 }
+
+CASE(large_blocks_start_on_a_page_as_the_drivers_do, "sim gpu backings preload") {
+  cu::open();
+  // Blocks of any size share reserved memory, and so leave odd gaps.
+  const pool_request_t ahead = request(POOL_KIND_DEVICE, 128 * MiB);
+  OK(pool_reserve(&ahead));
+  for (int round = 0; round < 3; round++)
+    for (size_t size : {KiB, 2 * MiB, MiB + 512, 3 * MiB + 1, 300 * KiB, 5 * MiB}) {
+      take_on(cu::legacy_stream, MiB + 1024);
+      for (void *block : {take(size), take_pinned(size), take_managed(size)})
+        CHECK_EQ(uintptr_t(block) % (size >= 2 * MiB ? 2 * MiB : 512), 0);
+    }
+}

@@ -83,6 +83,7 @@ CASE(group_frees_behind_pending_work, "sim gpu backings frees") {
 }
 
 CASE(group_waits_once_and_survives_a_failed_wait, "sim") {
+  OK(pool_set_option("FREE", "wait"));
   cu::open();
   pool_group_t *group = new_group(), *ordered = new_group();
   for (int i = 0; i < 50; i++) member(i % 2 ? group : ordered, request(POOL_KIND_DEVICE, KiB));

@@ -92,6 +92,7 @@ CASE(warm_pair_makes_two_to_four_queries, "sim native") {
 
 // After a reservation, small blocks come from the heap for large ones, which the tuned path leaves alone.
 CASE(free_waits_once, "sim") {
+  OK(pool_set_option("FREE", "wait"));
   cu::open();
   const pool_request_t ahead = request(POOL_KIND_DEVICE, 64 * MiB);
   OK(pool_reserve(&ahead));

@@ -1,4 +1,7 @@
 // Contexts that come and go behind the pool's back.
+#include <atomic>
+#include <thread>
+
 #include "calls.hpp"
 
 namespace {
@@ -42,18 +45,81 @@ CASE(preload_keeps_blocks_over_a_release_that_is_not_the_last, "sim gpu") {
   CHECK_EQ(device_stats().frees, 1);
 }
 
-CASE(preload_waits_for_a_context_that_never_allocated, "sim gpu") {
+CASE(preload_waits_for_no_unrelated_context, "sim gpu") {
   const cu::Context first = cu::open();
-  void *block;
-  OK(cu::MemHostAlloc(&block, KiB, cu::host_portable));
-  CHECK_EQ(pool_kind_of(block), POOL_KIND_PINNED);
-
+  void *device = take(KiB), *pinned = take_pinned(KiB), *managed = take_managed(KiB);
+  const cu::Stream captured = new_stream();
   cu::Context second;
   OK(cu::CtxCreate(&second, 0, 0));
+  void *theirs = take(KiB);
+  Gate gate(new_stream());
+  OK(cu::CtxSetCurrent(first));
+  give(device), give_pinned(pinned), give(managed);
+
+  std::thread waiting([=] {
+    OK(cu::CtxSetCurrent(second));
+    give(theirs);
+  });
+  sleep_ms(50);
+  cu::Graph graph;
+  OK(cu::StreamBeginCapture(captured, cu::capture_relaxed));
+  OK(cu::StreamEndCapture(captured, &graph));
+  gate.open();
+  waiting.join();
+}
+
+// The driver's free waits for such a copy, since the block's own context takes part in it.
+CASE(preload_waits_for_another_contexts_copy, "gpu") {
+  const cu::Context first = cu::open();
+  void *source = take(KiB);
+  fill(source, 1, KiB);
+  synchronize();
+  cu::Context second;
+  OK(cu::CtxCreate(&second, 0, 0));
+  void *target = take(KiB);
   const cu::Stream stream = new_stream();
   OK(cu::LaunchHostFunc(stream, [](void *) { sleep_ms(200); }, nullptr));
+  OK(cu::MemcpyAsync(target, source, KiB, stream));
   OK(cu::CtxSetCurrent(first));
-  give_pinned(block);
+  give(source);
+  fill(take(KiB), 2, KiB, new_stream());
+  synchronize();
   OK(cu::CtxSetCurrent(second));
-  OK(cu::StreamQuery(stream));
+  CHECK(holds(target, 1, KiB, stream));
+}
+
+CASE(preload_frees_while_other_contexts_come_and_go, "sim gpu") {
+  cu::open();
+  std::atomic<bool> is_over{false};
+  std::thread other([&] {
+    for (int round = 0; round < (cu::simulated() ? 300 : 3); round++) {
+      cu::Context context;
+      OK(cu::CtxCreate(&context, 0, 0));
+      give(take(4 * MiB));
+      OK(cu::CtxDestroy(context));
+    }
+    is_over = true;
+  });
+  while (!is_over) {
+    give(take(KiB));
+    give_pinned(take_pinned(KiB));
+    OK(pool_clear());
+  }
+  other.join();
+}
+
+CASE(preload_costs_devices_that_are_no_peers_nothing, "sim") {
+  cu::want_two_devices();
+  const auto calls_for_a_pair = [] {
+    give(take(MiB));
+    const uint64_t before = sim::calls("*");
+    give(take(MiB));
+    return sim::calls("*") - before;
+  };
+  cu::open(0);
+  const uint64_t alone = calls_for_a_pair();
+  cu::open(1);
+  calls_for_a_pair();
+  cu::open(0);
+  CHECK_EQ(calls_for_a_pair(), alone);
 }

@@ -14,7 +14,7 @@ class scope {
   ~scope() { detail::warn_on_failure(pool_scope_pop()); }
 };
 
-/// Keep one alive from before cudaStreamBeginCapture until after cudaStreamEndCapture, so that
+/// With FREE=wait or fence, keep one alive from before cudaStreamBeginCapture until after cudaStreamEndCapture, so that
 /// frees on other threads wait in a way that spares the capture.
 class capture_guard {
  public:

@@ -137,21 +137,48 @@ static inline cudaError_t pool_cudaStreamEndCapture(cudaStream_t stream, cudaGra
   return result;
 }
 
-static inline cudaError_t pool_cudaDeviceReset(void) {
-  const cudaError_t result = cudaDeviceReset();
-  const pool_status checked = pool_context_check();
-  return result != cudaSuccess ? result : pool_redirect_result(checked);
+static inline pool_status pool_redirect_reset(void *unused) {
+  (void)unused;
+  return (pool_status)cudaDeviceReset();
 }
 
-/* A free must now also wait for the current device, which can reach the peer's blocks. */
+static inline cudaError_t pool_cudaDeviceReset(void) {
+  int device = 0;
+  const cudaError_t found = cudaGetDevice(&device);
+  return found != cudaSuccess ? cudaDeviceReset()
+                              : (cudaError_t)pool_context_end(NULL, device, pool_redirect_reset, NULL);
+}
+
+/* A free must now also wait for the current device, which can reach the peer's blocks. If access was enabled
+ * already, that may have been in code that did not tell the pool. */
 static inline cudaError_t pool_cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
   int device = 0;
   pool_status told;
-  cudaError_t result = cudaDeviceEnablePeerAccess(peer, flags);
-  if (result == cudaSuccess) result = cudaGetDevice(&device);
-  if (result != cudaSuccess) return result;
-  told = pool_context_add(NULL);
-  return pool_redirect_result(told != POOL_SUCCESS ? told : pool_enable_peer_access(peer, device));
+  const cudaError_t result = cudaDeviceEnablePeerAccess(peer, flags);
+  if (result != cudaSuccess && result != cudaErrorPeerAccessAlreadyEnabled) return result;
+  told = (pool_status)cudaGetDevice(&device);
+  if (told == POOL_SUCCESS) told = pool_context_add(NULL);
+  if (told == POOL_SUCCESS) told = pool_enable_peer_access(peer, device);
+  return told != POOL_SUCCESS ? pool_redirect_result(told) : result;
+}
+
+/* The pool stands in for the memory pool that cudaMallocAsync would use, so it gives the same devices access. */
+static inline cudaError_t pool_cudaMemPoolSetAccess(cudaMemPool_t memory_pool, const struct cudaMemAccessDesc *access,
+                                                    size_t count) {
+  int devices = 0, device;
+  size_t i;
+  cudaError_t result = cudaMemPoolSetAccess(memory_pool, access, count);
+  if (result == cudaSuccess) result = cudaGetDeviceCount(&devices);
+  for (device = 0; device < devices && result == cudaSuccess; device++) {
+    cudaMemPool_t current = NULL;
+    int has_pools = 0;
+    result = cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device);
+    if (result == cudaSuccess && has_pools) result = cudaDeviceGetMemPool(&current, device);
+    for (i = 0; i < count && result == cudaSuccess && current == memory_pool; i++)
+      if (access[i].location.type == cudaMemLocationTypeDevice && access[i].flags != cudaMemAccessFlagsProtNone)
+        result = pool_redirect_result(pool_enable_peer_access(device, access[i].location.id));
+  }
+  return result;
 }
 
 /* The runtime would give the handle of the whole segment, which opens to another block's bytes. */
@@ -223,5 +250,6 @@ static inline cudaError_t pool_cudaMallocArray(cudaArray_t *array, const cudaCha
 #define cudaStreamEndCapture pool_cudaStreamEndCapture
 #define cudaDeviceReset pool_cudaDeviceReset
 #define cudaDeviceEnablePeerAccess pool_cudaDeviceEnablePeerAccess
+#define cudaMemPoolSetAccess pool_cudaMemPoolSetAccess
 #define cudaIpcGetMemHandle pool_cudaIpcGetMemHandle
 #endif

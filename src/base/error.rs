@@ -35,6 +35,8 @@ impl Code {
     pub const INVALID_HANDLE: Code = Code(400);
     /// The context was reset or destroyed.
     pub const CONTEXT_DESTROYED: Code = Code(709);
+    /// CUDA cannot be called here, as in a stream's host function.
+    pub const NOT_PERMITTED: Code = Code(800);
     /// This block or device cannot do that.
     pub const NOT_SUPPORTED: Code = Code(801);
     /// The call is not allowed during a graph capture.

@@ -51,3 +51,6 @@ impl Kind {
         matches!(self, Kind::Pinned | Kind::WriteCombined | Kind::System)
     }
 }
+
+/// A set of devices fits in one word.
+pub const MOST_DEVICES: usize = u64::BITS as usize;

@@ -62,6 +62,11 @@ impl ThreadId {
         let thread = thread + super::scheduled::TASK.get();
         Self(thread)
     }
+
+    /// It is never zero.
+    pub fn number(self) -> usize {
+        self.0
+    }
 }
 
 /// A short stretch of the tuned path. It must not call the driver, wait for anything, or begin another section.

@@ -20,6 +20,7 @@ pub use error::{Code, Error, Result};
 pub(crate) use error::{invalid, warn};
 pub(crate) use foreign::ForeignLock;
 pub(crate) use inherited::Inherited;
+pub(crate) use kind::MOST_DEVICES;
 pub use kind::{Device, Kind};
 pub(crate) use process::{PerProcess, fork_count};
 pub(crate) use signals::{BlockedSignals, spawn_quietly};

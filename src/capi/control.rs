@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::boundary::{self, Out, UserData, c_device, c_label, guard, text};
 use super::types::*;
-use crate::base::{Bytes, Kind, Result, invalid};
+use crate::base::{Bytes, Code, Error, Kind, Result, invalid};
 use crate::driver::ContextHandle;
 use crate::observe::Event;
-use crate::pool::{self, Limit};
+use crate::pool::{self, Ending, Limit};
 
 /// Gives memory back, least recently used first, until at most `keep_bytes` are cached, as far as live blocks allow.
 /// It may wait for the device. `POOL_HOST` trims pinned and system memory.
@@ -112,8 +112,8 @@ pub unsafe extern "C" fn pool_set_event_callback(callback: pool_event_callback, 
     })
 }
 
-/// Call it before `cudaStreamBeginCapture`, so that other threads' frees do not break the capture. It returns once no
-/// such free is in flight. Captures are counted for the whole process.
+/// With `CUDAPOOL_FREE=wait` or `fence`, call it before `cudaStreamBeginCapture`, so that other threads' frees do not
+/// break the capture. It returns once no such free is in flight. Captures are counted for the whole process.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_capture_begin() -> pool_status {
     guard(|| {
@@ -128,12 +128,33 @@ pub extern "C" fn pool_capture_end() -> pool_status {
     guard(pool::capture_end)
 }
 
-/// Makes known a context that never allocates here, so that frees of memory that it can reach wait for it too.
+/// Says that a context uses other contexts' blocks, so that frees of memory that it can reach wait for it too.
 /// NULL is the current one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_context_add(context: *mut CUctx_st) -> pool_status {
     // SAFETY: the header's rules.
     guard(|| pool::add_context(unsafe { ContextHandle::from_raw(context.cast()) }))
+}
+
+/// Calls `end`, which resets or destroys `context`, or with NULL the primary context of `device`. Meanwhile no other
+/// thread enters it on the pool's behalf, as a trim, a peer's free or `CUDAPOOL_IDLE` would. The pool then forgets the
+/// memory that went with it. It returns the status that `end` returned.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_context_end(
+    context: *mut CUctx_st,
+    device: c_int,
+    end: Option<unsafe extern "C" fn(user: *mut c_void) -> pool_status>,
+    user: *mut c_void,
+) -> pool_status {
+    guard(|| {
+        let end = end.ok_or_else(|| invalid("the argument `end` is NULL"))?;
+        // SAFETY: the header's rules.
+        let (context, end) = unsafe { (ContextHandle::from_raw(context.cast()), || end(user)) };
+        match pool::end_context(context.map_or(Ending::Device(boundary::device(device)), Ending::Context), end) {
+            POOL_SUCCESS => Ok(()),
+            status => Err(Error::new(Code(status), format!("ending the context failed with status {status}"))),
+        }
+    })
 }
 
 /// Forgets at once the memory of contexts that were reset or destroyed, and gives back their idle pages.

@@ -76,7 +76,8 @@ pub unsafe extern "C" fn pool_malloc(ptr: *mut *mut c_void, size: usize) -> pool
 }
 
 /// `cudaFree`, for a block of any kind. It waits for the device, unless `CUDAPOOL_FREE=fence`; if that wait fails, the
-/// block stays live. A pointer that is not a live block gives `POOL_ERROR_INVALID_VALUE`.
+/// block stays live. A pointer that is not a live block gives `POOL_ERROR_INVALID_VALUE`. In a stream's host function,
+/// this and `pool_free_async` wait for nothing, and the block is reused once a later call finds its work finished.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_free(ptr: *mut c_void) -> pool_status {
     guard(|| tuned::free(ptr as Address).unwrap_or_else(|| pool::free(ptr as Address, None)))

@@ -22,6 +22,11 @@ impl ContextHandle {
     pub unsafe fn from_raw(raw: CUcontext) -> Option<Self> {
         (!raw.is_null()).then_some(Self(raw))
     }
+
+    /// The driver's handle.
+    pub fn raw(self) -> CUcontext {
+        self.0
+    }
 }
 
 /// Never reused within a process.
@@ -66,6 +71,21 @@ impl Driver {
     pub fn retain_primary(&self, device: Device) -> Result<ContextHandle> {
         // SAFETY: it only writes its result.
         unsafe { fetch!(self, cuDevicePrimaryCtxRetain(device.0)).map(ContextHandle) }
+    }
+
+    /// If the current context is a green one, the primary context that it is a part of.
+    pub fn primary_of_green(&self) -> Result<Option<ContextHandle>> {
+        let mut green = null_mut();
+        // SAFETY: null names the current context's default stream.
+        let code = self.table.cuStreamGetGreenCtx.map(|ask| unsafe { ask(null_mut(), &mut green) });
+        self.check("cuStreamGetGreenCtx", code.unwrap_or(0))?;
+        if green.is_null() {
+            return Ok(None);
+        }
+        let device = self.current_device()?;
+        let primary = self.retain_primary(device)?;
+        // SAFETY: this drops the reference just taken. The green context has one of its own.
+        unsafe { call!(self, cuDevicePrimaryCtxRelease_v2(device.0)).map(|()| Some(primary)) }
     }
 
     pub fn primary_is_active(&self, device: Device) -> Result<bool> {

@@ -27,6 +27,7 @@ pub use stream::{Event, StreamHandle, StreamId};
 use table::Table;
 
 const OLDEST_VERSION: c_int = 12000;
+const GREEN_CONTEXTS_VERSION: c_int = 12040;
 const CONTEXT_EVENTS_VERSION: c_int = 12050;
 
 /// Calls a driver function, and turns a failure into an error that names it.
@@ -105,6 +106,9 @@ impl Driver {
         let version = version.map_err(|error| if error.code() == STUB_LIBRARY { no_driver(error) } else { error })?;
         if version < OLDEST_VERSION {
             return Err(no_driver(format_args!("found {}.{}", version / 1000, version % 1000 / 10)));
+        }
+        if version < GREEN_CONTEXTS_VERSION {
+            driver.table.cuStreamGetGreenCtx = None;
         }
         if version < CONTEXT_EVENTS_VERSION {
             (driver.table.cuCtxRecordEvent, driver.table.cuCtxWaitEvent) = (None, None);

@@ -8,7 +8,7 @@ pub(super) mod abi;
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use cudarc::driver::sys::{CUarray, CUcontext, CUevent, CUgraph, CUipcMemHandle, CUstream, CUuserObject};
+use cudarc::driver::sys::{CUarray, CUcontext, CUevent, CUgraph, CUgreenCtx, CUipcMemHandle, CUstream, CUuserObject};
 
 use super::array::RawArrayShape;
 use super::mapping::{Access, PageProperties};
@@ -63,6 +63,7 @@ functions! {
     cuDeviceTotalMem_v2(*mut u64, c_int);
     cuDeviceCanAccessPeer(*mut c_int, c_int, c_int);
     cuDevicePrimaryCtxRetain(*mut CUcontext, c_int);
+    cuDevicePrimaryCtxRelease_v2(c_int);
     cuDevicePrimaryCtxGetState(c_int, *mut c_uint, *mut c_int);
     cuCtxGetCurrent(*mut CUcontext);
     cuCtxSetCurrent(CUcontext);
@@ -119,4 +120,5 @@ functions! {
     ;
     cuCtxRecordEvent(CUcontext, CUevent);
     cuCtxWaitEvent(CUcontext, CUevent);
+    cuStreamGetGreenCtx(CUstream, *mut CUgreenCtx);
 }

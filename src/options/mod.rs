@@ -41,6 +41,7 @@ pub(crate) enum Backing {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FreeMode {
+    Auto,
     Wait,
     Fence,
     Driver,
@@ -51,7 +52,7 @@ pub(crate) fn backing() -> Backing {
 }
 
 pub(crate) fn free_mode() -> FreeMode {
-    [FreeMode::Wait, FreeMode::Fence, FreeMode::Driver][FREE.value.load(Relaxed) as usize]
+    [FreeMode::Auto, FreeMode::Wait, FreeMode::Fence, FreeMode::Driver][FREE.value.load(Relaxed) as usize]
 }
 
 impl Setting {

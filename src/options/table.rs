@@ -14,7 +14,7 @@ macro_rules! options {
 }
 
 const BACKINGS: Form = Choice(&["auto", "segments", "pages"]);
-const FREE_MODES: Form = Choice(&["wait", "fence", "driver"]);
+const FREE_MODES: Form = Choice(&["auto", "wait", "fence", "driver"]);
 
 options! {
     LIMIT "SIZE" Size, "none", "Most memory held for each device: device memory, arrays and managed memory together";
@@ -27,7 +27,7 @@ options! {
     SLACK "SHARE" Share, "3%", "How far held memory may pass the peak of active memory before idle pages are stitched together or idle segments returned. 3% and 0.03 are the same";
     IDLE "TIME" Time, "0", "Give back memory that has been idle for this long, such as 30s or 5m; 0 means never";
     BACKING "BACKING" BACKINGS, "auto", "segments or pages for all device memory; auto gives pages to stream-ordered calls only";
-    FREE "MODE" FREE_MODES, "wait", "How pool_free orders reuse: wait (for the device), fence (the GPU waits, the host runs on) or driver (a slower wait that spares graph captures)";
+    FREE "MODE" FREE_MODES, "auto", "How pool_free orders reuse: driver (a wait that spares graph captures), wait (a faster one, for programs that announce their captures), auto (wait under the preload, and otherwise driver) or fence (the GPU waits, the host runs on)";
     EXCLUSIVE "" Switch, "0", "Give every block a driver allocation of its own, so that any block's IPC handle opens in a process without the pool";
     EXCLUSIVE_RATIO "RATIO" Number(1.0, 1024.0), "1.5", "Reuse an exclusive block up to this many times the size asked for; 1 means the same size only";
     ZERO "" Switch, "0", "Clear every block, for programs that count on new memory being zero. Arrays are not cached, and come as the driver gives them";

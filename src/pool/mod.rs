@@ -34,7 +34,11 @@ mod tests;
 mod thread;
 
 pub use calls::allocate::{allocate, allocate_array, allocate_pitched, reserve};
-pub use calls::contexts::{add_context, check_contexts, enable_peer_access, wait_for_owner, with_context};
+pub use calls::contexts::{
+    CaptureToken, Ending, add_context, capture_begin_on, capture_end_on, check_contexts, enable_peer_access,
+    end_context, note_context, wait_for_owner, with_context,
+};
+pub use calls::describe::{Pointee, buffer_id, describe, note_sync_memops};
 pub use calls::free::free;
 pub use calls::group::Group;
 pub use calls::imports::{ipc_close, is_imported};
@@ -53,7 +57,7 @@ pub use calls::streams::{move_to_stream, prefetch, record_stream};
 pub use calls::trim::{clear, trim};
 pub use calls::tuned;
 pub use live::find::BlockInfo;
-pub use order::gate::{capture_begin, capture_end};
+pub use order::gate::{capture_begin, capture_end, note_watched};
 pub use store::block::Deleter;
 pub use store::budget::Limit;
 pub use thread::local::pop_scope;

@@ -1,5 +1,6 @@
 //! Lists of free ranges by size, 32 to each doubling, with bitmaps that find the next list in constant time.
 
+use super::alignment::Alignment;
 use super::effort::Effort;
 use super::node::{Lane, NodeId};
 use super::nodes::Nodes;
@@ -53,7 +54,7 @@ impl Bins {
 
     /// A range that holds `size` with little to spare.
     #[inline(always)]
-    pub fn find(&self, nodes: &Nodes, size: Size, effort: Effort) -> Option<NodeId> {
+    pub fn find(&self, nodes: &Nodes, size: Size, alignment: Alignment, effort: Effort) -> Option<NodeId> {
         let mut bin = bin_of(size);
         loop {
             bin = self.occupied_from(bin)?;
@@ -62,7 +63,7 @@ impl Bins {
             while reach != 0 {
                 let node = &nodes[id];
                 // A range that is too small wraps round to more than any that fits.
-                let spare = node.size.0.wrapping_sub(size.0);
+                let spare = node.size.0.wrapping_sub((size + alignment.padding(node.start)).0);
                 if spare < least_spare && (node.least <= size || effort == Effort::Exhaustive) {
                     (best, least_spare) = (id, spare);
                 }

@@ -1,6 +1,7 @@
 //! Placement: constant-time good fit with split and merge. It knows nothing of CUDA.
 #![forbid(unsafe_code)]
 
+mod alignment;
 mod bins;
 mod classes;
 mod effort;
@@ -10,7 +11,8 @@ mod placement;
 #[cfg(test)]
 mod tests;
 
-pub use classes::{CLASSES, Class, LARGEST_SMALL, block_size, large_block_size};
+pub use alignment::Alignment;
+pub use classes::{CLASSES, Class, LARGEST_SMALL, large_block_size};
 pub use effort::Effort;
 pub use node::{Lane, NodeId, Tick};
 pub use placement::Ranges;

@@ -1,5 +1,6 @@
 //! Spans of addresses, cut into ranges that are either taken or free in some lane.
 
+use super::alignment::Alignment;
 use super::bins::Bins;
 use super::effort::Effort;
 use super::node::{Lane, Node, NodeId, Tick};
@@ -53,16 +54,26 @@ impl Ranges {
     }
 
     /// Takes `size` from what `lane` has freed, or else from clean memory.
-    pub fn take(&mut self, lane: Lane, size: Size, effort: Effort) -> Option<NodeId> {
-        lane.and_clean().find_map(|lane| self.take_from(lane, size, effort)).map(|(id, _)| id)
+    pub fn take(&mut self, lane: Lane, size: Size, alignment: Alignment, effort: Effort) -> Option<NodeId> {
+        lane.and_clean().find_map(|lane| self.take_from(lane, size, alignment, effort)).map(|(id, _)| id)
     }
 
     /// Takes `size` from a free range of `lane` that holds it with little to spare, and gives its address too.
     #[inline(always)]
-    pub fn take_from(&mut self, lane: Lane, size: Size, effort: Effort) -> Option<(NodeId, Addr)> {
+    pub fn take_from(
+        &mut self,
+        lane: Lane,
+        size: Size,
+        alignment: Alignment,
+        effort: Effort,
+    ) -> Option<(NodeId, Addr)> {
         let bins = self.lanes.get_mut(lane.0 as usize)?;
-        let free = bins.find(&self.nodes, size, effort)?;
+        let free = bins.find(&self.nodes, size, alignment, effort)?;
         let start = self.nodes[free].start;
+        if alignment.padding(start) != Size::ZERO {
+            let start = start + alignment.padding(start);
+            return Some((self.take_part(free, start, size), start));
+        }
         Some((split(&mut self.nodes, bins, free, size), start))
     }
 

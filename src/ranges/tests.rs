@@ -73,7 +73,7 @@ proptest! {
                     ranges.fuse(lane, Effort::Exhaustive);
                     let size = ALIGNMENT * count;
                     let fits = [lane, Lane::CLEAN].iter().any(|&lane| ranges.free_in(lane).any(|id| ranges[id].size >= size));
-                    taken = ranges.take(lane, size, Effort::Exhaustive).map(|id| (id, lane));
+                    taken = ranges.take(lane, size, Alignment::Any, Effort::Exhaustive).map(|id| (id, lane));
                     prop_assert_eq!(taken.map(|(id, _)| ranges[id].size), fits.then_some(size));
                 }
                 Step::TakePart(lane, skip) => {
@@ -112,7 +112,7 @@ proptest! {
             ranges.put(id, Lane::CLEAN, Tick::START);
         }
         (2..4).for_each(|lane| ranges.settle(Lane(lane), Tick::END));
-        let whole = ranges.take(Lane::CLEAN, ALIGNMENT * CELLS as u64, Effort::Quick);
+        let whole = ranges.take(Lane::CLEAN, ALIGNMENT * CELLS as u64, Alignment::Any, Effort::Quick);
         prop_assert!(whole.is_some_and(|id| ranges.is_whole_span(id)));
     }
 }
@@ -122,7 +122,24 @@ fn a_small_request_enters_a_huge_span_only_as_a_last_resort() {
     let mut ranges = Ranges::default();
     let span = ranges.add_span(BASE, Size::gib(1), Size::mib(128));
     ranges.put(span, Lane::CLEAN, Tick::START);
-    assert!(ranges.take(Lane::CLEAN, Size::mib(2), Effort::Careful).is_none());
-    assert!(ranges.take(Lane::CLEAN, Size::mib(128), Effort::Quick).is_some());
-    assert!(ranges.take(Lane::CLEAN, Size::mib(2), Effort::Exhaustive).is_some());
+    assert!(ranges.take(Lane::CLEAN, Size::mib(2), Alignment::Any, Effort::Careful).is_none());
+    assert!(ranges.take(Lane::CLEAN, Size::mib(128), Alignment::Any, Effort::Quick).is_some());
+    assert!(ranges.take(Lane::CLEAN, Size::mib(2), Alignment::Any, Effort::Exhaustive).is_some());
+}
+
+#[test]
+fn an_aligned_request_passes_over_what_its_padding_makes_too_small() {
+    let mut ranges = Ranges::default();
+    let mut add = |start: u64, size: u64| {
+        let span = ranges.add_span(BASE + Size::mib(start), Size::mib(size), Size::ZERO);
+        ranges.put(span, Lane::CLEAN, Tick::START);
+    };
+    add(1, 4);
+    add(9, 6);
+    let mut take = |alignment| ranges.take_from(Lane::CLEAN, Size::mib(4), alignment, Effort::Quick).map(|it| it.1);
+    assert_eq!(take(Alignment::Page), Some(BASE + Size::mib(10)));
+    assert_eq!(take(Alignment::Page), None);
+    assert_eq!(take(Alignment::Any), Some(BASE + Size::mib(1)));
+    ranges.check();
+    assert_eq!(ranges.idle_runs().map(|run| run.1).collect::<Vec<_>>(), [Size::mib(1); 2]);
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_uint;
 
-use crate::cuda::{self, Array3dDescriptor, ArrayDescriptor, Ptr, Status, Stream};
+use crate::cuda::{self, Array3dDescriptor, ArrayDescriptor, Ptr, SUCCESS, Status, Stream};
 use crate::pool::{ArrayShape, Kind, Pool, Request};
 use crate::{capture, driver, pressure, witness};
 
@@ -15,7 +15,8 @@ const MAX_ARRAY_EXTENT: usize = 1 << 17;
 /// missing context, whereas the pool would make one current.
 #[inline]
 fn pool() -> Option<&'static Pool> {
-    if capture::forbids_allocation(driver::current_context_id()?) {
+    driver::current_context_id().ok()?;
+    if capture::is_any_open() && driver::permission() != SUCCESS {
         return None;
     }
     let pool = Pool::get()?;

@@ -4,9 +4,12 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use crate::cuda::{CAPTURE_MODE_GLOBAL, CAPTURE_MODE_RELAXED, Ptr, SUCCESS, Status, Stream};
+use crate::cuda::{Ptr, SUCCESS, Status, Stream};
 use crate::driver;
 use crate::pool::Pool;
+
+/// The token of a capture whose context the pool could not take on.
+const EVERYWHERE: c_int = -1;
 
 /// A capture that the pool has been told of. Dropping it tells the pool that it is over.
 struct Capture {
@@ -14,7 +17,7 @@ struct Capture {
     stream: Stream,
     thread: libc::pthread_t,
     context: Option<Context>,
-    mode: c_int,
+    token: c_int,
 }
 
 /// One life of a context. A reset keeps the handle and changes the id.
@@ -31,14 +34,18 @@ impl Context {
         // SAFETY: passed on from the caller, and a live stream's context is live.
         unsafe {
             let handle = driver::context_of(stream)?;
-            Some(Self { handle: handle as usize, id: driver::context_id(handle)? })
+            Some(Self { handle: handle as usize, id: driver::context_id(handle).ok()? })
         }
     }
 }
 
 impl Drop for Capture {
     fn drop(&mut self) {
-        (self.pool.capture_end)();
+        if self.token == EVERYWHERE {
+            (self.pool.capture_end)()
+        } else {
+            (self.pool.hook_capture_end)(self.token)
+        };
     }
 }
 
@@ -64,29 +71,28 @@ fn take_first(wanted: impl Fn(&Capture) -> bool) -> Option<Capture> {
 
 /// The capture that the calling thread names by `stream`.
 fn take(stream: Stream) -> Option<Capture> {
-    if OPEN_COUNT.load(Relaxed) == 0 {
+    if !is_any_open() {
         return None;
     }
     // The per-thread handle means another stream for each thread, and in each context.
-    let own = (stream == Stream::PER_THREAD).then(|| (this_thread(), driver::current_context_id()));
+    let own = (stream == Stream::PER_THREAD).then(|| (this_thread(), driver::current_context_id().ok()));
     take_first(|capture| {
         capture.stream == stream && own.is_none_or(|own| own == (capture.thread, capture.context.map(|it| it.id)))
     })
 }
 
-/// Ends the captures that went down with a context. `destroyed` is a handle that the driver may no longer be asked about.
-pub fn forget_dead(destroyed: Option<Ptr>) {
-    if OPEN_COUNT.load(Relaxed) == 0 {
+/// Ends the captures that went down with a context, which has been destroyed or may have been reset.
+///
+/// # Safety
+/// Unless it is destroyed, `handle` is a primary context's.
+pub unsafe fn forget_dead(handle: Ptr, is_destroyed: bool) {
+    if !is_any_open() {
         return;
     }
-    let contexts: Vec<_> = with_open(|open| open.iter().filter_map(|capture| capture.context).collect());
-    for context in contexts {
-        let handle = context.handle as Ptr;
-        // SAFETY: the captures of a destroyed context are forgotten here, so any other is live or primary.
-        if Some(handle) == destroyed || unsafe { driver::context_id(handle) } != Some(context.id) {
-            drop(take_first(|capture| capture.context == Some(context)));
-        }
-    }
+    // SAFETY: a primary context's handle outlives a reset.
+    let life = (!is_destroyed).then(|| unsafe { driver::context_id(handle) }.ok()).flatten();
+    let is_dead = |context: Context| context.handle == handle as usize && Some(context.id) != life;
+    while take_first(|capture| capture.context.is_some_and(is_dead)).is_some() {}
 }
 
 fn this_thread() -> libc::pthread_t {
@@ -98,10 +104,16 @@ fn this_thread() -> libc::pthread_t {
 ///
 /// # Safety
 /// `stream` is the stream that `driver` passes on.
-pub unsafe fn begin(driver: impl Fn() -> Status, stream: Stream, mode: c_int) -> Status {
-    let Some(pool) = Pool::get().filter(|pool| (pool.capture_begin)() == SUCCESS) else { return driver() };
+pub unsafe fn begin(driver: impl Fn() -> Status, stream: Stream) -> Status {
+    let Some(pool) = Pool::get() else { return driver() };
+    let mut token = EVERYWHERE;
     // SAFETY: the program is about to give this stream to the driver.
-    let capture = Capture { pool, stream, thread: this_thread(), context: unsafe { Context::of(stream) }, mode };
+    let context = unsafe { Context::of(stream) };
+    // SAFETY: as above.
+    if context.is_none() || unsafe { (pool.hook_capture_begin)(stream, &mut token) } != SUCCESS {
+        (pool.capture_begin)();
+    }
+    let capture = Capture { pool, stream, thread: this_thread(), context, token };
     let status = driver();
     if status == SUCCESS {
         // An earlier capture under this handle went down with its thread.
@@ -138,22 +150,7 @@ fn finish(driver: impl Fn() -> Status, stream: Stream, open_after_error: impl Fn
     status
 }
 
-/// Whether the driver would refuse an allocation by this thread, by the rules of `cuThreadExchangeStreamCaptureMode`.
 #[inline]
-pub fn forbids_allocation(context_id: u64) -> bool {
-    OPEN_COUNT.load(Relaxed) != 0 && conflicts_with_open(context_id)
-}
-
-#[cold]
-fn conflicts_with_open(context_id: u64) -> bool {
-    let (thread, thread_mode) = (this_thread(), driver::thread_capture_mode());
-    let conflicts = |capture: &Capture| {
-        if capture.thread == thread {
-            capture.mode != CAPTURE_MODE_RELAXED && thread_mode != CAPTURE_MODE_RELAXED
-        } else {
-            capture.mode == CAPTURE_MODE_GLOBAL && thread_mode == CAPTURE_MODE_GLOBAL
-        }
-    };
-    let is_here = |capture: &Capture| capture.context.is_some_and(|context| context.id == context_id);
-    with_open(|open| open.iter().any(|capture| is_here(capture) && conflicts(capture)))
+pub fn is_any_open() -> bool {
+    OPEN_COUNT.load(Relaxed) != 0
 }

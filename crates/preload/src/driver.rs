@@ -1,6 +1,6 @@
 //! The real driver. The preload never loads it: it uses the copy that the program loaded.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -89,7 +89,9 @@ functions! {
     cuCtxPopCurrent_v2(context: *mut Ptr);
     cuStreamGetCtx(stream: Stream, context: *mut Ptr);
     cuStreamIsCapturing(stream: Stream, state: *mut c_int);
-    cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
+    cuCtxGetFlags(flags: *mut c_uint);
+    cuCtxSetFlags(flags: c_uint);
+    cuMemFree_v2(ptr: Ptr);
 }
 
 /// The driver's own answer, with no hook in its place.
@@ -100,22 +102,32 @@ pub fn proc_address(name: &CStr, version: c_int, flags: u64) -> Option<Ptr> {
         .then_some(function)
 }
 
-/// The id of the calling thread's context, unless it has none or that one was destroyed.
+/// The id of the calling thread's context. It fails if there is none that is live, and in a host function.
 #[inline]
-pub fn current_context_id() -> Option<u64> {
+pub fn current_context_id() -> Result<u64, Status> {
     // SAFETY: null names the current context.
     unsafe { context_id(null_mut()) }
 }
 
-/// `None` after a reset.
+/// It fails after a reset.
 ///
 /// # Safety
 /// `context` is null, live or primary.
 #[inline]
-pub unsafe fn context_id(context: Ptr) -> Option<u64> {
+pub unsafe fn context_id(context: Ptr) -> Result<u64, Status> {
     let mut id = 0;
     // SAFETY: the caller vouches for the context.
-    (unsafe { cuCtxGetId(context, &mut id) } == SUCCESS).then_some(id)
+    match unsafe { cuCtxGetId(context, &mut id) } {
+        SUCCESS => Ok(id),
+        status => Err(status),
+    }
+}
+
+/// What the driver says to any allocation or free by this thread now. If a capture forbids those, this breaks it, as they do.
+#[cold]
+pub fn permission() -> Status {
+    // SAFETY: freeing null frees nothing.
+    unsafe { cuMemFree_v2(null_mut()) }
 }
 
 /// # Safety
@@ -134,15 +146,33 @@ pub fn current_device() -> Option<Device> {
 
 /// # Safety
 /// `context` is live.
-pub unsafe fn device_of(mut context: Ptr) -> Option<Device> {
+unsafe fn inside<T>(mut context: Ptr, work: impl FnOnce() -> T) -> Result<T, Status> {
+    let check = |status| if status == SUCCESS { Ok(()) } else { Err(status) };
     // SAFETY: the caller vouches for the context.
+    check(unsafe { cuCtxPushCurrent_v2(context) })?;
+    let result = work();
+    // SAFETY: the output is a local.
+    check(unsafe { cuCtxPopCurrent_v2(&mut context) }).map(|()| result)
+}
+
+/// # Safety
+/// `context` is live.
+pub unsafe fn device_of(context: Ptr) -> Option<Device> {
+    // SAFETY: passed on from the caller.
+    unsafe { inside(context, current_device) }.ok()?
+}
+
+/// # Safety
+/// `context` is live.
+pub unsafe fn add_context_flags(context: Ptr, more: c_uint) -> Status {
+    let mut flags = 0;
+    // SAFETY: the caller vouches for the context, and the output is a local.
     unsafe {
-        if cuCtxPushCurrent_v2(context) != SUCCESS {
-            return None;
-        }
-        let device = current_device();
-        let popped = cuCtxPopCurrent_v2(&mut context);
-        device.filter(|_| popped == SUCCESS)
+        let add = || match cuCtxGetFlags(&mut flags) {
+            SUCCESS if flags & more != more => cuCtxSetFlags(flags | more),
+            status => status,
+        };
+        inside(context, add).unwrap_or_else(|status| status)
     }
 }
 
@@ -155,15 +185,4 @@ pub unsafe fn is_capturing(stream: Stream) -> bool {
     // SAFETY: the caller vouches for the stream.
     let status = unsafe { cuStreamIsCapturing(stream, &mut state) };
     status == SUCCESS && state != cuda::CAPTURE_STATUS_NONE
-}
-
-/// The calling thread's capture mode. The driver only offers to swap it, so it is swapped out and back.
-pub fn thread_capture_mode() -> c_int {
-    let exchange = |mut mode: c_int| {
-        // SAFETY: the argument is a local.
-        (unsafe { cuThreadExchangeStreamCaptureMode(&mut mode) } == SUCCESS).then_some(mode)
-    };
-    let Some(mode) = exchange(cuda::CAPTURE_MODE_RELAXED) else { return cuda::CAPTURE_MODE_GLOBAL };
-    exchange(mode);
-    mode
 }

@@ -2,14 +2,11 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use crate::cuda::{
-    Array3dDescriptor, ArrayDescriptor, CAPTURE_MODE_GLOBAL, CAPTURE_MODE_RELAXED, Device, IpcHandle, Ptr, Status,
-    Stream,
-};
+use crate::cuda::{Array3dDescriptor, ArrayDescriptor, Device, IpcHandle, Ptr, Status, Stream};
 use crate::driver::{Symbol, call};
 use crate::linking::entry::patchable_jump;
 use crate::linking::proc_address;
-use crate::{allocate, capture, context, free, ipc, pressure};
+use crate::{allocate, capture, context, free, ipc, pointer, pressure};
 
 pub struct Hook {
     pub real: &'static Symbol,
@@ -26,10 +23,13 @@ impl Hook {
 }
 
 /// Each row is `[names](parameters) => handler(arguments)`. The handler's first argument, not shown, is a closure
-/// that makes the same call to the real driver.
+/// that makes the same call to the real driver. After `handler[parameter]`, it takes another value for that parameter.
 macro_rules! hooks {
-    ($([$($name:ident),+] $parameters:tt => $module:ident::$handler:ident $arguments:tt;)*) => {
-        $($(hook!($name $parameters => $module::$handler $arguments);)+)*
+    (@row [$($name:ident),+] $parameters:tt => $module:ident::$handler:ident $open:tt $arguments:tt) => {
+        $(hook!($name $parameters => $module::$handler $open $arguments);)+
+    };
+    ($([$($name:ident),+] $parameters:tt => $module:ident::$handler:ident $([$open:ident])? ($($argument:expr),*);)*) => {
+        $(hooks!(@row [$($name),+] $parameters => $module::$handler [$($open)?] ($($argument),*));)*
         pub static HOOKS: &[Hook] = &[$($(Hook { real: &$name::REAL, entry: $name as Ptr },)+)*];
 
         #[cfg(test)]
@@ -40,7 +40,7 @@ macro_rules! hooks {
 }
 
 macro_rules! hook {
-    ($name:ident($($parameter:ident: $type:ty),*) => $module:ident::$handler:ident($($argument:expr),*)) => {
+    ($name:ident($($parameter:ident: $type:ty),*) => $module:ident::$handler:ident [$($open:ident)?] ($($argument:expr),*)) => {
         #[allow(non_snake_case)]
         mod $name {
             use super::*;
@@ -50,7 +50,7 @@ macro_rules! hook {
             pub unsafe extern "C" fn run($($parameter: $type),*) -> Status {
                 // SAFETY: the signature is cuda.h's, and the arguments are the program's own, which keeps the driver's
                 // contract: each pointer is null or valid. A handler uses a reference or calls the driver, never both.
-                unsafe { $module::$handler(|| call!(REAL, $($parameter => $type),*), $($argument),*) }
+                unsafe { $module::$handler(|$($open)?| call!(REAL, $($parameter => $type),*), $($argument),*) }
             }
         }
 
@@ -88,37 +88,48 @@ hooks! {
     [cuMemFreeHost](ptr: Ptr) => free::pinned(ptr);
     [cuArrayDestroy](array: Ptr) => free::array(array);
 
+    [cuMemGetAddressRange_v2](base: *mut Ptr, size: *mut usize, ptr: Ptr) => pointer::range[ptr](base, size, ptr);
+    [cuPointerGetAttribute](out: Ptr, which: c_int, ptr: Ptr) => pointer::attribute[ptr](out, which, ptr);
+    [cuPointerGetAttributes](count: c_uint, which: *const c_int, outs: *const Ptr, ptr: Ptr)
+        => pointer::attributes[ptr](count, which, outs, ptr);
+    [cuPointerSetAttribute](value: *const c_uint, which: c_int, ptr: Ptr)
+        => pointer::set_attribute[ptr](value, which, ptr);
+    [cuMemHostGetFlags, cuMemRetainAllocationHandle](out: Ptr, ptr: Ptr) => pointer::about_kind[ptr](ptr);
+    [cuMemHostGetDevicePointer_v2](out: Ptr, ptr: Ptr, flags: c_uint) => pointer::about_kind[ptr](ptr);
+
     [cuMemGetInfo_v2](free_bytes: *mut usize, total: *mut usize) => pressure::memory_info(free_bytes, total);
     [cuIpcGetMemHandle](handle: Ptr, ptr: Ptr) => ipc::export(handle, ptr);
     [cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2](out: *mut Ptr, handle: IpcHandle, flags: c_uint)
         => ipc::open(out.as_mut(), handle, flags);
     [cuIpcCloseMemHandle](ptr: Ptr) => ipc::close(ptr);
 
-    [cuDevicePrimaryCtxRetain](out: *mut Ptr, device: Device) => context::create(out);
+    [cuDevicePrimaryCtxRetain](out: *mut Ptr, device: Device) => context::retain(out, device);
     [cuCtxCreate, cuCtxCreate_v2](out: *mut Ptr, flags: c_uint, device: Device) => context::create(out);
     [cuCtxCreate_v3](out: *mut Ptr, affinities: Ptr, count: c_int, flags: c_uint, device: Device)
         => context::create(out);
     [cuCtxCreate_v4](out: *mut Ptr, parameters: Ptr, flags: c_uint, device: Device) => context::create(out);
-    [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach, cuGreenCtxDestroy](handle: Ptr) => context::end(Some(handle));
-    [cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2](device: Device) => context::end(None);
-    [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Device) => context::end(None);
+    [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach](handle: Ptr) => context::destroy(handle);
+    [cuGreenCtxCreate](out: Ptr, resources: Ptr, device: Device, flags: c_uint) => context::create_green(device);
+    [cuGreenCtxDestroy](handle: Ptr) => context::destroy_green();
+    [cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2](device: Device) => context::reset(device);
+    [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Device) => context::release(device);
     [cuCtxEnablePeerAccess](owner: Ptr, flags: c_uint) => context::enable_peer_access(owner);
 
-    [cuStreamBeginCapture](stream: Stream) => capture::begin(stream, CAPTURE_MODE_GLOBAL);
-    [cuStreamBeginCapture_ptsz](stream: Stream) => capture::begin(stream.per_thread(), CAPTURE_MODE_GLOBAL);
-    [cuStreamBeginCapture_v2](stream: Stream, mode: c_int) => capture::begin(stream, mode);
-    [cuStreamBeginCapture_v2_ptsz](stream: Stream, mode: c_int) => capture::begin(stream.per_thread(), mode);
+    [cuStreamBeginCapture](stream: Stream) => capture::begin(stream);
+    [cuStreamBeginCapture_ptsz](stream: Stream) => capture::begin(stream.per_thread());
+    [cuStreamBeginCapture_v2](stream: Stream, mode: c_int) => capture::begin(stream);
+    [cuStreamBeginCapture_v2_ptsz](stream: Stream, mode: c_int) => capture::begin(stream.per_thread());
     [cuStreamBeginCaptureToGraph](stream: Stream, graph: Ptr, nodes: Ptr, edges: Ptr, count: usize, mode: c_int)
-        => capture::begin(stream, mode);
+        => capture::begin(stream);
     [cuStreamBeginCaptureToGraph_ptsz](stream: Stream, graph: Ptr, nodes: Ptr, edges: Ptr, count: usize, mode: c_int)
-        => capture::begin(stream.per_thread(), mode);
+        => capture::begin(stream.per_thread());
     [cuStreamBeginRecaptureToGraph](stream: Stream, mode: c_int, graph: Ptr, callback: Ptr, user: Ptr)
-        => capture::begin(stream, mode);
+        => capture::begin(stream);
     [cuStreamBeginRecaptureToGraph_ptsz](stream: Stream, mode: c_int, graph: Ptr, callback: Ptr, user: Ptr)
-        => capture::begin(stream.per_thread(), mode);
-    [cuStreamBeginCaptureToCig](stream: Stream, parameters: Ptr) => capture::begin(stream, CAPTURE_MODE_RELAXED);
+        => capture::begin(stream.per_thread());
+    [cuStreamBeginCaptureToCig](stream: Stream, parameters: Ptr) => capture::begin(stream);
     [cuStreamBeginCaptureToCig_ptsz](stream: Stream, parameters: Ptr)
-        => capture::begin(stream.per_thread(), CAPTURE_MODE_RELAXED);
+        => capture::begin(stream.per_thread());
     [cuStreamEndCaptureToCig](stream: Stream) => capture::end_on_success(stream);
     [cuStreamEndCaptureToCig_ptsz](stream: Stream) => capture::end_on_success(stream.per_thread());
     [cuStreamEndCapture](stream: Stream, graph: Ptr) => capture::end(stream);
@@ -139,7 +150,6 @@ hooks! {
 
     // Objects that take device memory on the side.
     [cuCtxSetLimit](limit: c_int, value: usize) => pressure::retry();
-    [cuGreenCtxCreate](out: Ptr, resources: Ptr, device: Device, flags: c_uint) => pressure::retry();
     [cuStreamCreate, cuEventCreate](out: Ptr, flags: c_uint) => pressure::retry();
     [cuStreamCreateWithPriority](out: Ptr, flags: c_uint, priority: c_int) => pressure::retry();
     [cuGraphInstantiate, cuGraphInstantiate_v2](out: Ptr, graph: Ptr, node: Ptr, log: Ptr, log_size: usize)

@@ -8,7 +8,7 @@ use crate::pool::{Kind, Pool};
 
 /// The pool, if there is a context. The runtime depends on the driver's error for a missing one.
 fn pool() -> Option<&'static Pool> {
-    driver::current_context_id().and_then(|_| Pool::get())
+    driver::current_context_id().ok().and_then(|_| Pool::get())
 }
 
 /// A mistake that the driver would refuse in the same way needs no words.

@@ -29,6 +29,7 @@ mod linking;
 mod loader;
 #[path = "../../../src/options/off.rs"]
 mod off;
+mod pointer;
 mod pool;
 mod pressure;
 mod witness;

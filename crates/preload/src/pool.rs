@@ -68,8 +68,32 @@ pub struct ArrayShape {
     pub flags: u32,
 }
 
+/// `pool_pointee_t`.
+#[repr(C)]
+#[derive(Default)]
+pub struct Pointee {
+    pub base: Ptr,
+    pub size: usize,
+    pub context: Ptr,
+    pub stand_in: Ptr,
+    pub what: c_int,
+    pub is_pages: c_int,
+    pub sync_memops: c_int,
+    pub was_captured: c_int,
+    reserved: [u64; 4],
+}
+
+impl Pointee {
+    pub const FOREIGN: c_int = 0;
+    pub const VACANT: c_int = 1;
+}
+
 #[cfg(test)]
 crate::abi::same_layout! {
+    Pointee = capi::pool_pointee_t {
+        base = base, size = size, context = context, stand_in = stand_in, what = what, is_pages = is_pages,
+        sync_memops = sync_memops, was_captured = was_captured, reserved = reserved
+    }
     Request = capi::pool_request_t {
         size = size, alignment = alignment, name = name, kind = kind, device = device, flags = flags,
         driver_flags = driver_flags, reserved = reserved
@@ -81,6 +105,7 @@ crate::abi::same_layout! {
 fn the_numbers_are_the_headers() {
     use capi::*;
     assert_eq!(CURRENT_DEVICE, POOL_CURRENT_DEVICE);
+    assert_eq!([Pointee::FOREIGN, Pointee::VACANT], [POOL_POINTEE_FOREIGN, POOL_POINTEE_VACANT]);
     assert_eq!(
         [Kind::NONE, Kind::DEVICE, Kind::MANAGED, Kind::PINNED, Kind::WRITE_COMBINED, Kind::ARRAY].map(|kind| kind.0),
         [
@@ -135,8 +160,15 @@ functions! {
     clear: extern "C" fn() -> Status,
     capture_begin: extern "C" fn() -> Status,
     capture_end: extern "C" fn() -> Status,
+    hook_watch: extern "C" fn() -> (),
+    hook_capture_begin: unsafe extern "C" fn(Stream, &mut c_int) -> Status,
+    hook_capture_end: extern "C" fn(c_int) -> Status,
+    hook_context_created: unsafe extern "C" fn(Ptr) -> Status,
+    hook_describe: extern "C" fn(Ptr, &mut Pointee) -> Status,
+    hook_buffer_id: extern "C" fn(Ptr, &mut u64) -> Status,
+    hook_note_sync_memops: extern "C" fn(Ptr, c_int) -> Status,
     context_add: unsafe extern "C" fn(Ptr) -> Status,
-    context_check: extern "C" fn() -> Status,
+    context_end: unsafe extern "C" fn(Ptr, Device, unsafe extern "C" fn(Ptr) -> Status, Ptr) -> Status,
     enable_peer_access: extern "C" fn(Device, Device) -> Status,
     ipc_get_mem_handle: unsafe extern "C" fn(Ptr, Ptr) -> Status,
     ipc_open_mem_handle: unsafe extern "C" fn(&mut Ptr, Ptr) -> Status,
@@ -163,7 +195,13 @@ impl Pool {
         {
             warn(format_args!("nothing is pooled: libcudapool.so must lie beside libcudapool_preload.so ({reason})"));
         }
-        pool.ok()
+        pool.inspect(|pool| (pool.hook_watch)()).ok()
+    }
+
+    pub fn describe(&self, ptr: Ptr) -> Pointee {
+        let mut pointee = Pointee::default();
+        (self.hook_describe)(ptr, &mut pointee);
+        pointee
     }
 
     /// Prints the reason for a failure, which a program that knows nothing of the pool cannot ask for.

@@ -4,6 +4,7 @@ use crate::base::sync::MutexGuard;
 use crate::base::{Addr, Kind, Result, Size, rank};
 use crate::driver::{OrCount, PAGE_GRAIN, PageHandle, driver};
 use crate::pool::registry::leftovers::Leftovers;
+use crate::pool::registry::mode;
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::heap::{HeapId, Lifted};
 use crate::pool::store::stitches::{Leftover, Page};
@@ -45,6 +46,12 @@ impl<'a> Mapper<'a> {
         mapped.into_iter().try_for_each(|(start, size)| self.grant(start, size))
     }
 
+    /// Segments serve from now on, until a trim.
+    fn note_lack_of_addresses(&self) {
+        self.pool.context().inspect(|context| _ = context.set_lacks_addresses(true));
+        mode::note_settings_changed();
+    }
+
     /// Adds a hole of at least `size` to a heap. Addresses cost nothing, so there is room to grow in place, unless the
     /// process is short of them.
     pub fn reserve_addresses(&self, heap: HeapId, size: Size) -> Result<()> {
@@ -55,7 +62,7 @@ impl<'a> Mapper<'a> {
             span = span.round_down(PAGE_GRAIN).max(least);
             match driver.reserve_addresses(span) {
                 Err(error) if error.is_out_of_memory() && span > least => span = span / 4,
-                start => break start?,
+                start => break start.inspect_err(|_| self.note_lack_of_addresses())?,
             }
         };
         let mut state = self.pool.lock();
@@ -94,7 +101,7 @@ impl<'a> Mapper<'a> {
     /// Maps pages at a second, new address, and returns that reservation.
     pub fn map_again(&mut self, pages: &[Page]) -> Result<(Addr, Size)> {
         let size = pages.iter().map(|page| page.size).sum();
-        let start = driver()?.reserve_addresses(size)?;
+        let start = driver()?.reserve_addresses(size).inspect_err(|_| self.note_lack_of_addresses())?;
         self.map(start, pages).map(|()| (start, size)).inspect_err(|_| self.undo([Leftover::Reservation(start, size)]))
     }
 

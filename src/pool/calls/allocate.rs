@@ -154,7 +154,7 @@ fn hand_out(obtained: Obtained, request: &Request, placed: &Placed, need: &Need,
     let is_plain =
         address == block.address && graph.is_none() && tag.labels().next().is_none() && !observe::is_observed();
     match block.listing() {
-        Some(listing) if is_plain => listing.publish(),
+        Some(listing) if is_plain => listing.publish(size),
         _ => {
             let mut details = Details::new(block, size, tag.clone());
             details.born_in = graph.map(|graph| graph.capture);

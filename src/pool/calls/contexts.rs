@@ -2,13 +2,15 @@
 
 use super::imports;
 use super::process::start;
-use crate::base::{Addr, Address, Code, Device, Error, Result};
-use crate::driver::{ContextHandle, Driver, driver};
+use crate::base::{Addr, Address, Code, Device, Error, Result, invalid, rank};
+use crate::driver::{ContextHandle, Driver, OrCount, StreamHandle, driver};
 use crate::observe;
 use crate::pool::backing::mapping::Mapper;
 use crate::pool::contexts::binding::{bound_pools, current_pool, device_or_current, enter_device, forget_dead, inside};
 use crate::pool::live::find;
+use crate::pool::order::door::Door;
 use crate::pool::policy::shrink::release_everything;
+use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pools;
 use crate::pool::registry::{accounts, mode};
 use crate::pool::store::budget::Account;
@@ -20,11 +22,56 @@ pub fn with_context<T>(device: Option<Device>, work: impl FnOnce(&'static Driver
     work(current_pool()?.1.driver)
 }
 
-/// Makes a context known, so that frees of memory that it can reach wait for it. `None` is the current one.
-pub fn add_context(context: Option<ContextHandle>) -> Result<()> {
+fn pool_of(context: Option<ContextHandle>) -> Result<&'static Pool> {
     start();
     let _entered = context.map(|context| driver()?.enter(context)).transpose()?;
-    current_pool().map(drop)
+    current_pool().map(|(pool, _)| pool)
+}
+
+/// Makes a context known, so that frees of memory that it can reach wait for it. `None` is the current one.
+pub fn add_context(context: Option<ContextHandle>) -> Result<()> {
+    pool_of(context).map(|pool| pool.set_added(true))
+}
+
+/// Makes a context known, with no claim that it uses another's memory.
+pub fn note_context(context: Option<ContextHandle>) -> Result<()> {
+    pool_of(context).map(drop)
+}
+
+/// What a call may reset or destroy.
+pub enum Ending {
+    Context(ContextHandle),
+    /// Its primary context; `None` is the current device.
+    Device(Option<Device>),
+}
+
+/// Runs `end` while no other thread of the pool is in a context of that device, and then forgets what went with it.
+pub fn end_context<T>(ending: Ending, end: impl FnOnce() -> T) -> T {
+    start();
+    let device = match ending {
+        Ending::Context(handle) => bound_pools().find(|(_, it)| it.handle == handle).and_then(|(pool, _)| pool.device),
+        Ending::Device(device) => device.or_else(|| device_or_current(None).or_count()),
+    };
+    let shut = device.and_then(Door::of).and_then(Door::shut);
+    let result = rank::call_user(end);
+    drop(shut);
+    check_contexts().or_count();
+    result
+}
+
+/// Names the gate of a capture that has been announced.
+pub struct CaptureToken(pub u16);
+
+/// Says that a capture is about to begin on `stream`. Only calls into that stream's context are waited for and held off.
+pub fn capture_begin_on(stream: StreamHandle) -> Result<CaptureToken> {
+    let pool = pool_of(Some(driver()?.stream_context(stream)?))?;
+    pool.progress.gate.0.capture_begin();
+    Ok(CaptureToken(pool.id.0))
+}
+
+pub fn capture_end_on(token: CaptureToken) -> Result<()> {
+    let pool = pools().find(|pool| pool.id.0 == token.0).ok_or_else(|| invalid("no capture has that token"))?;
+    pool.progress.gate.0.capture_end()
 }
 
 /// Forgets the memory of contexts that were reset or destroyed, and gives back their idle pages.
@@ -60,14 +107,20 @@ pub fn enable_peer_access(device: Option<Device>, peer: Option<Device>) -> Resul
         with_context(Some(peer), |_| Ok(()))?;
     }
     let account = Account::Device(device);
-    accounts::open(account)?.add_peer(peer);
-    for pool in accounts::pools_of(account) {
+    let budget = accounts::open(account)?;
+    let was_peer = budget.has_peer(peer);
+    budget.add_peer(peer);
+    let granted = accounts::pools_of(account).try_for_each(|pool| {
         // A fence does not hold back another device.
         if pool.progress.has_open_fences() {
             pool.progress.wait()?;
         }
         let _inside = inside(pool)?;
-        Mapper::lock(pool).grant_all()?;
+        Mapper::lock(pool).grant_all()
+    });
+    // Otherwise each later growth would ask for the same, and fail too.
+    if granted.is_err() && !was_peer {
+        budget.remove_peer(peer);
     }
-    Ok(())
+    granted
 }

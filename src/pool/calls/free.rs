@@ -1,5 +1,7 @@
 //! The general free: any block, in any order.
 
+use std::sync::Arc;
+
 use super::process::start;
 use super::tuned;
 use crate::base::{Addr, Address, Code, Kind, Result};
@@ -12,6 +14,9 @@ use crate::pool::live::details::{self, Details};
 use crate::pool::live::find;
 use crate::pool::live::members::Members;
 use crate::pool::order::context::Context;
+use crate::pool::order::stream::Stream;
+use crate::pool::order::ticket::Order;
+use crate::pool::policy::postpone::{postpone, presumed_stream};
 use crate::pool::policy::recycle::{Barrier, recycle};
 use crate::pool::policy::release::release_overgrowth;
 use crate::pool::policy::shrink::enforce_limits_after_free;
@@ -29,6 +34,8 @@ enum Plan {
     Recycle(Barrier),
     /// The driver's own free orders it.
     FreeDirect,
+    /// CUDA may not be called here. This is the free's stream, if that is known without asking.
+    Postpone(Option<Arc<Stream>>),
     /// CUDA may be gone, so the block is never used again.
     Leak,
 }
@@ -80,13 +87,14 @@ fn free_for(address: Addr, stream: Option<StreamHandle>, mut group: Option<&mut 
     if pool.is_inherited() {
         return Ok(());
     }
-    let _entered = match stream {
-        Some(handle) if !mode::is_exiting() && driver().is_ok() => enter_owner_if_contextless(address, handle)?,
-        _ => None,
+    let entered = match stream {
+        Some(handle) if !mode::is_exiting() && driver().is_ok() => enter_owner_if_contextless(address, handle),
+        _ => Ok(None),
     };
-    let plan = || plan(pool, source, address, stream);
+    let plan = || entered.as_ref().map_err(Clone::clone).and_then(|_| plan(pool, source, address, stream));
     let plan = match group.as_mut().map_or_else(plan, |group| group.plan(pool, source, plan)) {
         Err(error) if error.code() == Code::SHUT_DOWN => Plan::Leak,
+        Err(error) if error.code() == Code::NOT_PERMITTED => Plan::Postpone(stream.and_then(presumed_stream)),
         plan => plan?,
     };
     let Some(details) = drop_reference(address, &plan, group.map(|group| group.members))? else { return Ok(()) };
@@ -97,9 +105,10 @@ fn free_for(address: Addr, stream: Option<StreamHandle>, mut group: Option<&mut 
         Plan::FreeDirect => {
             direct::free(&details.block, stream).inspect_err(|_| details.begin(address, stream, None))?
         }
+        Plan::Postpone(stream) => postpone(details, stream.clone()),
         Plan::Leak => pool_by_id(details.block.pool).lock().leak(details.block),
     }
-    if !mode::is_exiting() {
+    if !mode::is_exiting() && !matches!(plan, Plan::Postpone(_)) {
         let has_waited = matches!(plan, Plan::Recycle(Barrier::Wait(Waiter::Host)));
         if has_waited && is_public {
             loans::release_spent(pool);
@@ -138,10 +147,10 @@ fn plan(pool: &'static Pool, source: Source, address: Addr, stream: Option<Strea
             let context = pool.context();
             let entered = context.as_ref().map(|context| context.enter()).transpose()?.flatten();
             let Some((context, _entered)) = context.zip(entered) else {
-                return wait_for_others(pool, source, address).map(|_| WAITED);
+                return wait_for_others(pool, None, source, address).map(|_| WAITED);
             };
             if source.kind() == Kind::Device {
-                local::cache(pool, context.clone(), None);
+                local::unordered_cache(pool, context.clone())?;
             }
             wait(&context)
         }
@@ -164,8 +173,12 @@ fn drop_reference(address: Addr, plan: &Plan, group: Option<&Members>) -> Result
     }
     if details.references > 1 {
         details.references -= 1;
-        if let Plan::Recycle(Barrier::Stream(_, order, _)) = plan {
-            details.users.add_dropped(order.clone(), pool_by_id(details.block.pool));
+        let (pool, users) = (pool_by_id(details.block.pool), &mut details.users);
+        match plan {
+            Plan::Recycle(Barrier::Stream(_, order, _)) => users.add_dropped(order.clone(), pool),
+            Plan::Postpone(Some(stream)) => users.add_dropped(Order::Running(stream.clone()), pool),
+            Plan::Postpone(None) => users.add_dropped_anywhere(pool),
+            _ => {}
         }
         return Ok(None);
     }

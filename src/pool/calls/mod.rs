@@ -3,6 +3,7 @@
 pub mod allocate;
 pub mod check;
 pub mod contexts;
+pub mod describe;
 pub mod free;
 pub mod group;
 pub mod imports;

@@ -2,19 +2,20 @@
 
 use super::process::start;
 use crate::base::{ALIGNMENT, Addr, Bytes, Device, Kind, MAX_SIZE, Result, Size, invalid};
-use crate::driver::{Entered, StreamHandle};
+use crate::driver::StreamHandle;
 use crate::observe::{self, Action, Event, Tag, labels};
 use crate::options;
 use crate::pool::contexts::binding::{current_pool, device_or_current, enter_device};
 use crate::pool::contexts::resolve::resolve;
 use crate::pool::live::debug;
+use crate::pool::order::context::Entered;
 use crate::pool::order::ticket::Order;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::system_pool;
 use crate::pool::store::block::Need;
 use crate::pool::store::budget::{Account, budgets};
 use crate::pool::thread::local;
-use crate::ranges::block_size;
+use crate::ranges::Alignment;
 use crate::source::{ATTACH_GLOBAL, PINNED_FLAG_SETS, Source, WRITE_COMBINED};
 
 const LARGEST_ALIGNMENT: Size = Size::gib(1);
@@ -94,7 +95,7 @@ impl Request<'_> {
             }
             None => {
                 let (pool, context) = current_pool()?;
-                local::cache(pool, context, None);
+                local::unordered_cache(pool, context)?;
                 (pool, None)
             }
         };
@@ -118,7 +119,17 @@ impl Request<'_> {
             _ => None,
         };
         let capturing = matches!(order, Some(Order::Capturing(_)));
-        Ok(Need { source, size: if whole { size } else { block_size(size) }, whole, stream, capturing, watched })
+        let has_aligned_twin = source != Source::System && (self.stream.is_none() || source.kind().is_host());
+        let alignment = if has_aligned_twin { Alignment::as_the_driver(size) } else { Alignment::Any };
+        Ok(Need {
+            source,
+            size: if whole { size } else { alignment.block_size(size) },
+            alignment,
+            whole,
+            stream,
+            capturing,
+            watched,
+        })
     }
 
     /// Its name and scope, for reporting a refusal. A bad name is left out.

@@ -112,9 +112,9 @@ fn copy_memory(pool: &Pool, state: &State) -> Vec<Piece> {
         }
         let is_block = |start| heap.extent_around(start).is_some() && !stitched.contains(&start);
         for range in heap.ranges.taken().filter(|range| is_block(range.start)) {
-            let is_live = index::find(range.start).is_some_and(|it| it.entry.home() == Home::new(pool.id, id));
-            let live = Status::Live { address: range.start, size: range.size, tag: Tag::default(), references: 1 };
-            add(range.start, range.size, Some(if is_live { live } else { Status::Changing }));
+            let listing = index::find(range.start).filter(|it| it.entry.home() == Home::new(pool.id, id));
+            let live = |size| Status::Live { address: range.start, size, tag: Tag::default(), references: 1 };
+            add(range.start, range.size, Some(listing.map_or(Status::Changing, |it| live(it.requested()))));
         }
     }
     for (Whole { source, size, address }, freed) in state.whole_blocks().all() {
@@ -134,7 +134,7 @@ fn copy(pool: &Pool) -> Vec<Piece> {
     let live = table.iter().filter(|(_, details)| details.block.pool == pool.id).map(|(&address, details)| {
         (
             &details.block,
-            Status::Live { address, size: details.size, tag: details.tag.clone(), references: details.references },
+            Status::Live { address, size: details.requested, tag: details.tag.clone(), references: details.references },
         )
     });
     let parked = state

@@ -19,7 +19,7 @@ use crate::pool::store::heap::HeapId;
 use crate::pool::store::index;
 use crate::pool::thread::cache::{FreedTo, ThreadCache};
 use crate::pool::thread::{local, lookup};
-use crate::ranges::{Effort, Lane, block_size};
+use crate::ranges::{Alignment, Effort, Lane};
 use crate::source::Source;
 
 #[inline(always)]
@@ -79,23 +79,25 @@ pub(super) fn current_context(pool: &Pool) -> Option<Arc<Context>> {
 }
 
 /// Pinned memory has no thread cache, since each free of it waits for the device anyway.
-pub(super) fn allocate_pinned(size: Size, source: Source) -> Option<Addr> {
-    let size = size.is_possible().then(|| block_size(size))?;
+pub(super) fn allocate_pinned(requested: Size, source: Source) -> Option<Addr> {
+    let alignment = Alignment::as_the_driver(requested);
+    let size = requested.is_possible().then(|| alignment.block_size(requested))?;
     let pool = of_current_cache(|cache| Some(cache.pool))?;
     let heap = HeapId::of(source, size);
     let mut state = pool.lock();
-    let node = state.heap_mut(heap).ranges.take(Lane::CLEAN, size, Effort::Quick)?;
+    let node = state.heap_mut(heap).ranges.take(Lane::CLEAN, size, alignment, Effort::Quick)?;
     state.counters(source.kind()).allocated(size);
     let block = state.block(heap, node);
     drop(state);
-    block.listing()?.publish();
+    block.listing()?.publish(requested);
     Some(block.address)
 }
 
 /// An array with no name, in no stream's order.
 pub(super) fn allocate_array(source: Source, size: Size) -> Option<Addr> {
     let pool = of_current_cache(|cache| Some(cache.pool))?;
-    let need = Need { source, size, whole: true, stream: None, capturing: false, watched: false };
+    let need =
+        Need { source, size, alignment: Alignment::Any, whole: true, stream: None, capturing: false, watched: false };
     let mut state = pool.lock();
     let whole = state.whole_blocks_mut().take(&need, Effort::Quick)?;
     state.counters(source.kind()).allocated(size);

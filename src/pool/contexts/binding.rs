@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::reset;
 use crate::base::sync::Mutex;
-use crate::base::{Code, Device, Error, Kind, PerProcess, Result, rank};
-use crate::driver::{ContextHandle, ContextId, Driver, Entered, driver};
-use crate::pool::order::context::{Context, Inside};
+use crate::base::{Device, Kind, PerProcess, Result, rank};
+use crate::driver::{ContextHandle, ContextId, Driver, driver};
+use crate::pool::order::context::{Context, Entered, Inside, lacks_context};
+use crate::pool::order::door::Door;
+use crate::pool::order::gate;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::{add_pool, pools};
 use crate::pool::registry::{accounts, mode};
@@ -20,10 +22,6 @@ pub type Bound = (&'static Pool, Arc<Context>);
 
 pub fn bound_pools() -> impl Iterator<Item = Bound> {
     pools().filter_map(|pool| Some((pool, pool.context()?)))
-}
-
-fn lacks_context(error: &Error) -> bool {
-    [Code::INVALID_CONTEXT, Code::CONTEXT_DESTROYED].contains(&error.code())
 }
 
 /// The current context's pool. A thread with no usable context gets the one that CUDA's runtime would give it.
@@ -72,14 +70,18 @@ pub fn enter_device(device: Option<Device>) -> Result<Option<Entered>> {
     }
     let entered = driver.enter(driver.retain_primary(driver.check_device(device)?)?)?;
     bind_current(driver)?.1.mark_retained();
-    Ok(Some(entered))
+    Ok(Some(entered.into()))
 }
 
 fn bind_current(driver: &'static Driver) -> Result<Bound> {
     let id = driver.current_id()?;
-    let find = || bound_pools().find(|(_, context)| context.id == id);
+    let find = || bound_pools().find(|(_, context)| context.id == id || context.has_green(id));
     if let Some(bound) = find() {
         return Ok(bound);
+    }
+    if let Some(primary) = driver.primary_of_green()? {
+        let _entered = driver.enter(primary)?;
+        return bind_current(driver).inspect(|(_, context)| context.add_green(id));
     }
     let mut seen = BINDING.get().lock();
     if let Some(bound) = find() {
@@ -99,6 +101,7 @@ fn bind_new(driver: &'static Driver, id: ContextId) -> Result<Bound> {
     let unbound = pools().find(|pool| pool.device == device && pool.context().is_none());
     let pool = unbound.map_or_else(|| add_pool(device), Ok)?;
     let context = Arc::new(Context::of_current(driver, id)?);
+    pool.set_added(false);
     pool.progress.set_context(Some(context.clone()));
     mode::note_context_added();
     // Pages that the old context's streams freed are still in those streams' lanes, and no event will ever cover them.
@@ -129,7 +132,7 @@ pub fn forget_dead() -> Result<()> {
 /// Makes a pool's context current for driver calls. `None` if it has none, or that turns out to be dead.
 pub fn inside(pool: &Pool) -> Result<Option<Inside>> {
     let Some(context) = pool.context() else { return Ok(None) };
-    let inside = context.enter_relaxed()?;
+    let inside = context.enter_relaxed_or_stay()?;
     if inside.is_none() {
         forget_dead()?;
     }
@@ -146,8 +149,11 @@ pub fn catch_up(pool: &Pool) -> Result<()> {
     let driver = driver()?;
     if driver.current_id().is_ok() && driver.current_device()? == device {
         bind_current(driver)?;
-    } else if driver.primary_is_active(device)? {
-        enter_device(Some(device))?;
+    } else if !gate::is_watched() {
+        let _visit = Door::of(device).and_then(Door::visit);
+        if driver.primary_is_active(device)? {
+            enter_device(Some(device))?;
+        }
     }
     Ok(())
 }

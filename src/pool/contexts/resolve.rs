@@ -2,8 +2,9 @@
 
 use super::binding::{Bound, current_pool, enter_device};
 use crate::base::{Addr, Result};
-use crate::driver::{Entered, StreamHandle, driver};
+use crate::driver::{StreamHandle, driver};
 use crate::pool::live::find;
+use crate::pool::order::context::Entered;
 use crate::pool::order::stream::StreamKey;
 use crate::pool::order::ticket::Order;
 use crate::pool::thread::local;
@@ -11,7 +12,7 @@ use crate::pool::thread::local;
 /// Makes a stream's context current. A default stream is the current context's, if the thread has one.
 pub fn enter_stream(handle: StreamHandle) -> Result<Option<Entered>> {
     let driver = driver()?;
-    (!handle.is_default()).then(|| driver.enter(driver.stream_context(handle)?)).transpose()
+    (!handle.is_default()).then(|| driver.enter(driver.stream_context(handle)?).map(Entered::from)).transpose()
 }
 
 /// On a thread with no context, a default stream means that of the block's own device.
@@ -30,8 +31,9 @@ pub fn resolve(handle: StreamHandle) -> Result<(Bound, Order)> {
     let (pool, context) = current_pool()?;
     let order = match StreamKey::of(context.driver, handle)? {
         Some(key) => {
-            let cache = local::cache(pool, context.clone(), Some((key, handle)));
+            let cache = local::cache(pool, context.clone(), key, handle);
             let stream = cache.stream.clone().expect("the cache of a stream");
+            stream.note_handle(handle);
             if stream.is_event_requested() {
                 stream.record(handle);
             }

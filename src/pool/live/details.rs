@@ -17,10 +17,18 @@ use crate::pool::store::index::{self, Listing};
 use crate::pool::thread::local::lock_to_count;
 use crate::sharing::Export;
 
+/// What the driver keeps for each of its allocations. A block has them only once they have been asked for, or set.
+#[derive(Clone, Copy, Default)]
+pub struct Attributes {
+    pub buffer_id: Option<u64>,
+    pub sync_memops: Option<bool>,
+}
+
 pub struct Details {
     pub block: Block,
-    /// As asked for.
+    /// What queries, labels and traces say: as asked for, or the block's size if it began as plain.
     pub size: Size,
+    pub requested: Size,
     pub tag: Tag,
     pub references: u32,
     pub users: Users,
@@ -28,11 +36,13 @@ pub struct Details {
     pub born_in: Option<u64>,
     pub membership: Option<Membership>,
     pub export: Option<Box<Export>>,
+    pub attributes: Attributes,
 }
 
 impl Details {
     pub fn new(block: Block, size: Size, tag: Tag) -> Self {
-        Self { block, size, tag, references: 1, users: Users::default(), born_in: None, membership: None, export: None }
+        let (users, born_in, membership, export, attributes) = Default::default();
+        Self { block, size, requested: size, tag, references: 1, users, born_in, membership, export, attributes }
     }
 
     /// For a plain block whose listing the caller has just claimed or marked.
@@ -40,7 +50,7 @@ impl Details {
         let home = listing.entry.home();
         let block = pool_by_id(home.pool()).lock().block(home.heap(), listing.entry.node());
         let size = block.size;
-        Self::new(block, size, Tag::default())
+        Self { requested: listing.requested(), ..Self::new(block, size, Tag::default()) }
     }
 
     /// Counts the block into or out of its name and scope.

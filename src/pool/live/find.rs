@@ -1,6 +1,6 @@
 //! From an address to the pool's memory there.
 
-use super::details;
+use super::details::{self, Details, Table};
 use crate::base::{Addr, Address, Bytes, Device, Error, Kind, Result, Size, invalid};
 use crate::driver::OrCount;
 use crate::observe::{LastingTag, Tag};
@@ -70,25 +70,31 @@ pub fn starts_segment(address: Addr) -> bool {
     })
 }
 
-fn block_around(address: Addr) -> Option<BlockInfo> {
-    let table = details::lock();
-    if let Some((&start, details)) = table.range(..=address).next_back()
-        && address.is_within(start, details.block.source.addresses_of(details.size))
-    {
-        return Some(BlockInfo::new(&details.block, start, details.size, &details.tag));
-    }
+/// The plain block around `address`, and the size that was asked for.
+pub fn plain_around(address: Addr) -> Option<(Block, Size)> {
     let (pool, heap) = heap_around(address)?;
     let state = pool.lock();
     // A block lies within one segment, but may span any number of pages.
     let (start, extent) = state.heaps()[heap].extent_around(address)?;
     let floor = if extent.page.is_some() { address.saturating_sub(state.held(Kind::Device)) } else { start };
-    let (_, entry) = index::at_or_below(address, floor)?;
-    let is_plain_here = entry.is_plain_in(Home::new(pool.id, heap));
-    let block = is_plain_here.then(|| state.block(heap, entry.node()))?;
-    drop(state);
-    address
-        .is_within(block.address, block.size)
-        .then(|| BlockInfo::new(&block, block.address, block.size, &Tag::default()))
+    let (_, listing) = index::at_or_below(address, floor)?;
+    let block = listing.entry.is_plain_in(Home::new(pool.id, heap)).then(|| state.block(heap, listing.entry.node()))?;
+    address.is_within(block.address, block.size).then(|| (block, listing.requested()))
+}
+
+/// The block with details around `address`, and the address that its caller got.
+pub fn detailed_around(table: &Table, address: Addr) -> Option<(Addr, &Details)> {
+    let (&start, details) = table.range(..=address).next_back()?;
+    address.is_within(start, details.block.source.addresses_of(details.size)).then_some((start, details))
+}
+
+fn block_around(address: Addr) -> Option<BlockInfo> {
+    // It is held throughout, so that a plain block cannot gain details unseen.
+    let table = details::lock();
+    match detailed_around(&table, address) {
+        Some((start, details)) => Some(BlockInfo::new(&details.block, start, details.size, &details.tag)),
+        None => plain_around(address).map(|(it, _)| BlockInfo::new(&it, it.address, it.size, &Tag::default())),
+    }
 }
 
 /// The live block around `address`.

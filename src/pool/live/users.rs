@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::pool::order::progress::PoolId;
 use crate::pool::order::ticket::{Order, Ticket};
 use crate::pool::registry::pool::Pool;
-use crate::pool::registry::pools::pool_by_id;
+use crate::pool::registry::pools::{pool_by_id, pools};
 use crate::pool::registry::tickets;
 use crate::ranges::Tick;
 
@@ -28,7 +28,7 @@ impl Users {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.named.is_empty()
+        self.named.is_empty() && self.unnamed_in.is_empty()
     }
 
     /// Whether a user was added after the allocation. In a capture, that may be a parallel branch of the same graph.
@@ -56,6 +56,12 @@ impl Users {
     /// Adds a user that has just dropped its reference to a block of `pool`.
     pub fn add_dropped(&mut self, user: Order, pool: &Pool) {
         self.add(user);
+        self.last_drop = pool.lock().tick();
+    }
+
+    /// Likewise for a user that cannot be named, and may be in any context.
+    pub fn add_dropped_anywhere(&mut self, pool: &Pool) {
+        self.unnamed_in = pools().filter(|pool| pool.device.is_some()).map(|pool| pool.id).collect();
         self.last_drop = pool.lock().tick();
     }
 

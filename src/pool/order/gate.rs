@@ -10,42 +10,75 @@ use crate::options::{self, FreeMode};
 
 /// Each side counts itself in and then looks at the other's count, so at least one sees the other.
 #[derive(Default)]
-struct Gate {
+pub struct Gate {
     captures: AtomicUsize,
     calls: AtomicUsize,
-    /// A capture that nobody announced has been broken, so there may be more.
-    is_closed: AtomicBool,
 }
 
-static GATE: PerProcess<Gate> = PerProcess::new();
+/// For captures whose context is not known. Each pool has a gate of its own too.
+static EVERYWHERE: PerProcess<Gate> = PerProcess::new();
+static IS_WATCHED: AtomicBool = AtomicBool::new(false);
+/// A capture that nobody announced has been broken, so there may be more.
+static HAS_BROKEN_ONE: AtomicBool = AtomicBool::new(false);
+
+impl Gate {
+    /// It returns once no call that would break a capture is in flight.
+    pub fn capture_begin(&self) {
+        self.captures.fetch_add(1, SeqCst);
+        while self.calls.load(SeqCst) != 0 {
+            sync::sleep(Duration::from_micros(20));
+        }
+    }
+
+    pub fn capture_end(&self) -> Result<()> {
+        let ended = self.captures.fetch_update(SeqCst, SeqCst, |captures| captures.checked_sub(1));
+        ended.map(drop).map_err(|_| invalid("no capture was announced"))
+    }
+
+    fn pass<T>(&self, call: impl FnOnce() -> Option<T>) -> Option<T> {
+        self.calls.fetch_add(1, SeqCst);
+        let result = (self.captures.load(SeqCst) == 0).then(call).flatten();
+        self.calls.fetch_sub(1, SeqCst);
+        result
+    }
+}
 
 /// Says that a graph capture is about to begin. It returns once no wait that would break it is in flight.
 pub fn capture_begin() {
-    let gate = GATE.get();
-    gate.captures.fetch_add(1, SeqCst);
-    while gate.calls.load(SeqCst) != 0 {
-        sync::sleep(Duration::from_micros(20));
-    }
+    EVERYWHERE.get().capture_begin();
 }
 
 /// Says that a capture announced by [`capture_begin`] is over.
 pub fn capture_end() -> Result<()> {
-    let ended = GATE.get().captures.fetch_update(SeqCst, SeqCst, |captures| captures.checked_sub(1));
-    ended.map(drop).map_err(|_| invalid("no capture was announced"))
+    EVERYWHERE.get().capture_end()
 }
 
-/// Runs a call that would break a capture, unless there may be one. `None` means that it must be done another way.
-pub fn unless_capturing(call: impl FnOnce() -> Result<()>) -> Option<Result<()>> {
-    let gate = GATE.get();
-    if options::free_mode() == FreeMode::Driver || gate.is_closed.load(Relaxed) {
-        return None;
-    }
-    gate.calls.fetch_add(1, SeqCst);
-    let result = (gate.captures.load(SeqCst) == 0).then(call);
-    gate.calls.fetch_sub(1, SeqCst);
+/// From now on the pool is *watched*: the preload tells it of every capture, context and peer.
+pub fn note_watched() {
+    IS_WATCHED.store(true, SeqCst);
+}
+
+pub fn is_watched() -> bool {
+    IS_WATCHED.load(Relaxed)
+}
+
+/// Whether the pool may count on hearing of every capture.
+pub fn knows_of_captures() -> bool {
+    let is_promised = match options::free_mode() {
+        FreeMode::Auto => is_watched(),
+        FreeMode::Wait | FreeMode::Fence => true,
+        FreeMode::Driver => false,
+    };
+    is_promised && !HAS_BROKEN_ONE.load(Relaxed)
+}
+
+/// Runs a call that would break a capture in the context of `gate`, unless there may be one. `None` means that it must
+/// be done another way.
+pub fn unless_capturing(gate: &Gate, call: impl FnOnce() -> Result<()>) -> Option<Result<()>> {
+    let result = knows_of_captures().then(|| EVERYWHERE.get().pass(|| gate.pass(|| Some(call())))).flatten();
     match result {
         Some(Err(error)) if error.code() == Code::CAPTURE_UNSUPPORTED => {
-            if !gate.is_closed.swap(true, Relaxed) {
+            if !HAS_BROKEN_ONE.swap(true, Relaxed) {
                 warn(
                     "a graph capture was lost, because the pool waited for the device without knowing of it. From now \
                      on it waits in a slower way that spares captures. To lose none, set CUDAPOOL_FREE=driver, or call \

@@ -1,9 +1,11 @@
 //! What is known of the GPU's progress: contexts, streams, graphs, and the ways to wait for them.
 
 pub mod context;
+pub mod door;
 pub mod gate;
 pub mod graph;
 pub mod progress;
 pub mod scratch;
 pub mod stream;
 pub mod ticket;
+pub mod turns;

@@ -1,4 +1,4 @@
-//! What is known of a stream's progress. Its handle may die at any time, so it is never stored, and an event can be
+//! What is known of a stream's progress. Its handle may die at any time, so it is never stored for use, and an event can be
 //! recorded only during a call that names the stream.
 
 use std::collections::VecDeque;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::context::Context;
 use super::progress::Progress;
-use crate::base::sync::{AtomicU32, AtomicU64, Mutex};
+use crate::base::sync::{AtomicU32, AtomicU64, AtomicUsize, Mutex};
 use crate::base::{Result, rank, rarely};
 use crate::driver::{ContextId, Driver, Event, OrCount, StreamHandle};
 use crate::ranges::{Lane, Tick};
@@ -68,6 +68,8 @@ pub struct Stream {
     pub lane: Lane,
     pub progress: &'static Progress,
     context: Arc<Context>,
+    /// The handle that it last had. It is compared, and never given to the driver.
+    last_handle: AtomicUsize,
     /// `REQUESTED`, and for how many more frees the stream is *young*. Many streams are destroyed early, and a dead one
     /// can record nothing, so a young one records each free. They share a word so that the tuned path tests both at once.
     eager: AtomicU32,
@@ -85,7 +87,25 @@ type Timeline = VecDeque<(Tick, Event)>;
 impl Stream {
     pub fn new(key: StreamKey, lane: Lane, progress: &'static Progress, context: Arc<Context>, youth: u32) -> Self {
         let (eager, wanted, done) = (youth.into(), 0.into(), 0.into());
-        Self { key, lane, progress, context, eager, wanted, done, timeline: Mutex::default() }
+        Self {
+            key,
+            lane,
+            progress,
+            context,
+            last_handle: usize::MAX.into(),
+            eager,
+            wanted,
+            done,
+            timeline: Mutex::default(),
+        }
+    }
+
+    pub fn note_handle(&self, handle: StreamHandle) {
+        self.last_handle.store(handle.raw().addr(), Relaxed);
+    }
+
+    pub fn has_had_handle(&self, handle: StreamHandle) -> bool {
+        self.last_handle.load(Relaxed) == handle.raw().addr()
     }
 
     /// Whether its next free should be recorded, however small the block.

@@ -7,6 +7,7 @@ pub mod lenders;
 pub mod loans;
 pub mod obtain;
 pub mod out_of_memory;
+pub mod postpone;
 pub mod recycle;
 pub mod release;
 pub mod rescue;

@@ -8,8 +8,8 @@ use crate::pool::backing::whole;
 use crate::pool::contexts::binding::inside;
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::Block;
+use crate::pool::store::cells;
 use crate::pool::store::heap::{Extent, Lifted};
-use crate::pool::store::index;
 use crate::pool::store::quota::{Choice, Quota};
 use crate::pool::store::state::Victim;
 use crate::pool::store::whole_blocks::Whole;
@@ -19,7 +19,7 @@ use crate::source::Source;
 /// Releases idle memory whose work has finished, and returns how much. For anything but pages, the driver waits for the
 /// device. What it refuses to take stays cached, and the first such error is returned.
 pub fn release(pool: &Pool, chosen: impl Choice, quota: Quota) -> Result<Size> {
-    let _inside = inside(pool)?;
+    let inside = inside(pool)?;
     let is_held_here = |kind| pool.device.is_some() != (kind == Kind::System);
     let _changes = Kind::ALL.map(|kind| is_held_here(kind).then(|| pool.budget(kind).begin_change()));
     pool.progress.poll_fences();
@@ -28,7 +28,11 @@ pub fn release(pool: &Pool, chosen: impl Choice, quota: Quota) -> Result<Size> {
     let mut state = pool.lock();
     // A fence holds back neither an unmapping nor an array's callback.
     let is_fenced = pool.progress.has_open_fences();
-    let must_stay = |source| is_fenced && matches!(source, Source::Pages | Source::Array(_));
+    // With no context only pages are left. Anything else is a new context's, which this thread has not entered.
+    let is_outside = inside.is_none() && pool.device.is_some();
+    let must_stay = |source| {
+        (is_fenced && matches!(source, Source::Pages | Source::Array(_))) || (is_outside && source != Source::Pages)
+    };
     let victims = state.pick_victims(|source, heap| chosen(source, heap) && !must_stay(source), quota);
     let returning = (!victims.is_empty()).then(|| pool.returns.begin());
     drop(state);
@@ -36,7 +40,7 @@ pub fn release(pool: &Pool, chosen: impl Choice, quota: Quota) -> Result<Size> {
     let (mut results, mut others, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
     for victim in victims {
         if let Victim::Extent(_, lifted) = &victim {
-            index::vacate(lifted.start, lifted.extent.size);
+            cells::vacate(lifted.start, lifted.extent.size);
         }
         match victim {
             Victim::Extent(heap, lifted @ Lifted { extent: Extent { size, page: Some(page) }, .. }) => {

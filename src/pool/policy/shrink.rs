@@ -52,6 +52,9 @@ pub fn trim(account: Account, keep: Size) -> Result<()> {
         if account.device().is_some() {
             let _inside = inside(pool)?;
             Mapper::lock(pool).release_addresses();
+            if pool.context().is_some_and(|context| context.set_lacks_addresses(false)) {
+                mode::note_settings_changed();
+            }
         }
     }
     Ok(())

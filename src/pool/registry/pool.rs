@@ -31,6 +31,8 @@ pub struct Pool {
     state: CachePadded<SpinLock<State, rank::State>>,
     /// It grew past its slack at a time when giving back segments would have waited for the device.
     is_overgrown: AtomicBool,
+    /// The program has said that its context uses other contexts' memory.
+    is_added: AtomicBool,
     forks: u32,
 }
 
@@ -38,8 +40,8 @@ impl Pool {
     pub fn new(id: PoolId, device: Option<Device>) -> Self {
         let progress = &*Box::leak(Box::new(Progress::new(id)));
         let state = CachePadded(SpinLock::new(State::new(progress, device)));
-        let (mapping, returns, is_overgrown) = Default::default();
-        Self { id, device, progress, mapping, returns, state, is_overgrown, forks: fork_count() }
+        let (mapping, returns, is_overgrown, is_added) = Default::default();
+        Self { id, device, progress, mapping, returns, state, is_overgrown, is_added, forks: fork_count() }
     }
 
     #[inline(always)]
@@ -71,6 +73,14 @@ impl Pool {
 
     pub fn budget(&self, kind: Kind) -> &'static Budget {
         self.account(kind).budget()
+    }
+
+    pub fn is_added(&self) -> bool {
+        self.is_added.load(Relaxed)
+    }
+
+    pub fn set_added(&self, is_added: bool) {
+        self.is_added.store(is_added, Relaxed);
     }
 
     pub fn mark_overgrown(&self) {

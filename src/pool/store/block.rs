@@ -8,7 +8,7 @@ use crate::base::{Addr, Address, Kind, Size};
 use crate::driver::StreamHandle;
 use crate::pool::order::progress::PoolId;
 use crate::pool::order::stream::Stream;
-use crate::ranges::{Lane, NodeId};
+use crate::ranges::{Alignment, Lane, NodeId};
 use crate::source::Source;
 
 /// Frees adopted memory, given its address.
@@ -90,6 +90,7 @@ pub struct Need<'a> {
     pub source: Source,
     /// Already rounded to a block's size.
     pub size: Size,
+    pub alignment: Alignment,
     /// It must be a driver allocation of its own.
     pub whole: bool,
     /// The stream whose pending memory will do. Without one, only finished memory does.

@@ -5,12 +5,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use once_cell::sync::OnceCell;
 
 use crate::base::sync::{AtomicU64, AtomicUsize};
-use crate::base::{Code, Device, Error, Kind, PerProcess, Result, Size};
+use crate::base::{Code, Device, Error, Kind, MOST_DEVICES, PerProcess, Result, Size};
 use crate::options::{self, Setting, UNLIMITED};
 use crate::source::host_memory;
-
-/// A budget has one word for its peers.
-const MOST_DEVICES: usize = u64::BITS as usize;
 
 /// What a limit bounds. The numbers are those of the C interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -251,6 +248,14 @@ impl Budget {
 
     pub fn add_peer(&self, peer: Device) {
         self.peers.fetch_or(1 << peer.0, AcqRel);
+    }
+
+    pub fn remove_peer(&self, peer: Device) {
+        self.peers.fetch_and(!(1 << peer.0), AcqRel);
+    }
+
+    pub fn has_peer(&self, peer: Device) -> bool {
+        self.peers.load(Acquire) >> peer.0 & 1 != 0
     }
 
     /// The devices whose kernels may use this one's pages, itself among them.

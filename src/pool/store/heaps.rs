@@ -2,10 +2,11 @@
 
 use std::ops::{Index, IndexMut};
 
+use super::block::Need;
 use super::heap::{HEAPS, Heap, HeapId};
 use super::quota::Choice;
 use crate::base::{Addr, Kind, Size};
-use crate::ranges::{Effort, Lane, NodeId};
+use crate::ranges::{Effort, NodeId};
 use crate::source::Source;
 
 #[derive(Default)]
@@ -26,14 +27,14 @@ impl Heaps {
     }
 
     /// Takes a range from `own`. A small block may come from the large heap if that was reserved, or as a last resort.
-    pub fn take(&mut self, own: HeapId, lane: Lane, size: Size, effort: Effort) -> Option<(HeapId, NodeId)> {
+    pub fn take(&mut self, own: HeapId, need: &Need, effort: Effort) -> Option<(HeapId, NodeId)> {
         let may_borrow = !own.is_large() && (effort == Effort::Exhaustive || self[own.large()].is_reserved);
         std::iter::once(own).chain(may_borrow.then_some(own.large())).find_map(|heap| {
             let ranges = &mut self[heap].ranges;
             if effort > Effort::Quick {
-                ranges.fuse(lane, effort);
+                ranges.fuse(need.lane(), effort);
             }
-            Some((heap, ranges.take(lane, size, effort)?))
+            Some((heap, ranges.take(need.lane(), need.size, need.alignment, effort)?))
         })
     }
 

@@ -1,24 +1,16 @@
 //! From a block's address to its place, with no lock.
 //!
-//! A radix tree covers the address space in windows of 1 MiB. At most one large block starts in a window; small
-//! blocks use a table with a cell for each 512 bytes. A cell is zero unless its block is live, so one exchange both
-//! frees a block and catches a double free. Tables are never unmapped, which makes any address safe to look up.
+//! A cell's entry is zero unless its block is live, so one exchange both frees a block and catches a double free.
 
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use super::cells::{CELLS_PER_WINDOW as CELLS, Cell, WINDOW, Window, offset};
 use super::heap::{HEAPS, HeapId};
 use crate::base::lone::{self, Section};
-use crate::base::sync::AtomicU64;
 use crate::base::{ALIGNMENT, Addr, Size, rarely};
 use crate::pool::order::progress::PoolId;
 use crate::ranges::{CLASSES, Class, LARGEST_SMALL, NodeId};
-use crate::source::map_zeroed;
 
-const WINDOW: u64 = LARGEST_SMALL.0;
-const STEP: u64 = ALIGNMENT.0;
-const CELLS: usize = (WINDOW / STEP) as usize;
-const FAN: usize = 1 << 14;
 pub const MOST_POOLS: usize = 1 << 10;
 
 // The fields of an `Entry`, from the low bits up.
@@ -32,7 +24,6 @@ const _: () = {
     assert!(MOST_POOLS << HEAP_BITS <= 1 << HOME_BITS);
     assert!(HOME_BITS + 1 == u16::BITS, "`is_plain_in` reads the home and `DETAILED` as one `u16`");
     assert!(CLASSES <= CELLS && CELLS.is_power_of_two() && (CELLS as u64) << PLACE_SHIFT <= Entry::LIVE);
-    assert!((FAN * FAN) as u64 * WINDOW >= 1 << 48, "the tree covers every address that CUDA uses");
 };
 
 /// A pool and one of its heaps.
@@ -100,16 +91,16 @@ impl Entry {
 /// A block's cell, and what stands there while the block is live.
 #[derive(Clone, Copy)]
 pub struct Listing {
-    cell: &'static AtomicU64,
+    cell: &'static Cell,
     pub entry: Entry,
 }
 
 impl Listing {
     #[inline(always)]
     pub fn new(address: Addr, size: Size, home: Home, node: NodeId) -> Self {
-        let window = &made(&ROOT[(address.0 / WINDOW) as usize / FAN])[(address.0 / WINDOW) as usize % FAN];
+        let window = Window::make(address);
         let (cell, place) = if size <= LARGEST_SMALL {
-            (&made(&window.small)[offset(address)], Class::of(size).index())
+            (window.make_small(address), Class::of(size).index())
         } else {
             (&window.large, offset(address))
         };
@@ -122,19 +113,25 @@ impl Listing {
     }
 
     #[inline(always)]
-    pub fn publish(self) {
-        self.cell.store(self.entry.0, Release);
+    pub fn publish(self, requested: Size) {
+        self.cell.requested.store(requested.0, Relaxed);
+        self.cell.entry.store(self.entry.0, Release);
+    }
+
+    /// Only for a block that was published as plain.
+    pub fn requested(self) -> Size {
+        Size(self.cell.requested.load(Relaxed))
     }
 
     pub fn publish_detailed(self) {
-        self.cell.store(self.entry.0 | Entry::DETAILED, Release);
+        self.cell.entry.store(self.entry.0 | Entry::DETAILED, Release);
     }
 
     /// Ends the block's life. Of two threads that free it at once, one gets `None`.
     #[inline(always)]
     pub fn claim(self) -> Option<Self> {
         lone::join();
-        self.cell.compare_exchange(self.entry.0, 0, AcqRel, Relaxed).is_ok().then_some(self)
+        self.cell.entry.compare_exchange(self.entry.0, 0, AcqRel, Relaxed).is_ok().then_some(self)
     }
 
     /// Claims a block if it is plain and of `home`. The listing must have been found in this section.
@@ -145,7 +142,7 @@ impl Listing {
             return None;
         }
         if LONE {
-            self.cell.store(0, Relaxed);
+            self.cell.entry.store(0, Relaxed);
             return Some(self);
         }
         self.claim()
@@ -155,108 +152,47 @@ impl Listing {
     pub fn mark_detailed(self) -> Option<Self> {
         lone::join();
         self.cell
+            .entry
             .compare_exchange(self.entry.0, self.entry.0 | Entry::DETAILED, AcqRel, Relaxed)
             .is_ok()
             .then_some(self)
     }
 }
 
-pub struct Window {
-    large: AtomicU64,
-    small: AtomicPtr<[AtomicU64; CELLS]>,
-}
-
-static ROOT: [AtomicPtr<[Window; FAN]>; FAN] = [const { AtomicPtr::new(std::ptr::null_mut()) }; FAN];
-
 #[inline(always)]
-fn offset(address: Addr) -> usize {
-    (address.0 / STEP) as usize % CELLS
-}
-
-#[inline(always)]
-fn existing<T>(table: &AtomicPtr<T>) -> Option<&'static T> {
-    // SAFETY: a table is a mapping that is never unmapped, of atomics, for which zeros are a valid value.
-    unsafe { table.load(Acquire).as_ref() }
-}
-
-#[inline(always)]
-fn made<T>(table: &AtomicPtr<T>) -> &'static T {
-    #[cold]
-    fn make<T>(table: &AtomicPtr<T>) -> &'static T {
-        let fresh = map_zeroed(Size(size_of::<T>() as u64)).expect("the host has memory for the address index").0;
-        // One slow call is better than one for each page of a table that will be used all over.
-        if size_of::<T>() == size_of::<[AtomicU64; CELLS]>() {
-            // SAFETY: the mapping is this large, and nobody else has seen it.
-            unsafe { (fresh as *mut T).write_bytes(0, 1) };
-        }
-        // A thread that loses this race wastes its table, which is rare enough not to matter.
-        table.compare_exchange(std::ptr::null_mut(), fresh as *mut T, AcqRel, Acquire).unwrap_or_default();
-        made(table)
-    }
-    existing(table).unwrap_or_else(|| make(table))
-}
-
-#[inline(always)]
-fn window(address: Addr) -> Option<&'static Window> {
-    let number = (address.0 / WINDOW) as usize;
-    Some(&existing(ROOT.get(number / FAN)?)?[number % FAN])
-}
-
-#[inline(always)]
-fn live(cell: &'static AtomicU64) -> Option<Listing> {
-    let entry = cell.load(Acquire);
+fn live(cell: &'static Cell) -> Option<Listing> {
+    let entry = cell.entry.load(Acquire);
     (entry != 0).then_some(Listing { cell, entry: Entry(entry) })
 }
 
-/// The window of `address`, if a block may start there.
+/// The live small block that starts at `address`, which lies in `window`.
 #[inline(always)]
-pub fn window_of_block(address: Addr) -> Option<&'static Window> {
-    const POSSIBLE_BITS: u64 = (FAN * FAN) as u64 * WINDOW - STEP;
-    window(Some(address).filter(|address| address.0 & !POSSIBLE_BITS == 0)?)
+pub fn small(window: &Window, address: Addr) -> Option<Listing> {
+    live(window.small(address)?)
 }
 
-impl Window {
-    /// The live small block that starts at `address`, which lies in this window.
-    #[inline(always)]
-    pub fn small(&self, address: Addr) -> Option<Listing> {
-        live(&existing(&self.small)?[offset(address)])
-    }
-
-    /// Likewise for a large one.
-    #[inline(always)]
-    pub fn large(&'static self, address: Addr) -> Option<Listing> {
-        live(&self.large).filter(|large| large.entry.class_or_offset() == offset(address))
-    }
+/// Likewise for a large one.
+#[inline(always)]
+pub fn large(window: &'static Window, address: Addr) -> Option<Listing> {
+    live(&window.large).filter(|large| large.entry.class_or_offset() == offset(address))
 }
 
 /// The live block that starts at `address`.
 pub fn find(address: Addr) -> Option<Listing> {
-    let window = window_of_block(address)?;
-    window.small(address).or_else(|| window.large(address))
-}
-
-/// Gives back the host memory of the tables for addresses that the pool is about to give up. They read as zeros, which
-/// is all that they hold.
-pub fn vacate(start: Addr, size: Size) {
-    let windows =
-        (start.0.div_ceil(WINDOW)..(start + size).0 / WINDOW).filter_map(|number| window(Addr(number * WINDOW)));
-    for table in windows.filter_map(|window| existing(&window.small)) {
-        // SAFETY: the table is a mapping of its own, and no block in its window is live or can become so.
-        unsafe { libc::madvise(table.as_ptr().cast_mut().cast(), size_of_val(table), libc::MADV_DONTNEED) };
-    }
+    let window = Window::of(address)?;
+    small(window, address).or_else(|| large(window, address))
 }
 
 /// The nearest live block that starts at or below `address`, and not below `floor`.
-pub fn at_or_below(address: Addr, floor: Addr) -> Option<(Addr, Entry)> {
-    let small_floor = floor.max(address.saturating_sub(LARGEST_SMALL));
-    let steps =
-        |floor: Addr, step: u64| (floor.0 / step..=address.0 / step).rev().map(move |number| Addr(number * step));
-    let near = steps(small_floor, STEP).find_map(|start| Some((start, find(start)?.entry)));
-    near.or_else(|| {
-        steps(floor, WINDOW).find_map(|base| {
-            let entry = live(&window(base)?.large)?.entry;
-            let start = base + ALIGNMENT * entry.class_or_offset() as u64;
-            (floor..=address).contains(&start).then_some((start, entry))
-        })
-    })
+pub fn at_or_below(address: Addr, floor: Addr) -> Option<(Addr, Listing)> {
+    let in_window = |number: u64| {
+        let (base, window) = (Addr(number * WINDOW), Window::of(Addr(number * WINDOW))?);
+        let large = live(&window.large).map(|it| (base + ALIGNMENT * it.entry.class_or_offset() as u64, it));
+        // A small block reaches no further than the next window.
+        let last = if window.has_had_small() && number + 1 >= address.0 / WINDOW { CELLS as u64 } else { 0 };
+        let mut starts = (0..last).rev().map(|cell| base + ALIGNMENT * cell).filter(|&start| start <= address);
+        let small = starts.find_map(|start| Some((start, small(window, start)?)));
+        large.filter(|it| it.0 <= address).into_iter().chain(small).max_by_key(|it| it.0)
+    };
+    (floor.0 / WINDOW..=address.0 / WINDOW).rev().find_map(in_window).filter(|it| it.0 >= floor)
 }

@@ -2,6 +2,7 @@
 
 pub mod block;
 pub mod budget;
+pub mod cells;
 pub mod heap;
 pub mod heaps;
 pub mod index;

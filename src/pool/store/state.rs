@@ -229,7 +229,7 @@ impl State {
         let Some(own) = need.heap() else {
             return self.whole_blocks.take(need, effort).map(|whole| whole.block(pool));
         };
-        if let Some((heap, node)) = self.heaps.take(own, need.lane(), need.size, effort) {
+        if let Some((heap, node)) = self.heaps.take(own, need, effort) {
             return Some(self.block(heap, node));
         }
         if own != HeapId::LARGE_PAGES || effort == Effort::Quick {

@@ -47,7 +47,7 @@ fn the_check_finds_a_block_in_no_state_or_in_two() {
         let (listing, (pool, _)) = (index::find(Addr(address)).unwrap(), find::owner(Addr(address)).unwrap());
         listing.claim().unwrap();
         assert!(complaint(Moment::Quiet).contains("is in no state"));
-        listing.publish();
+        listing.publish(Size::mib(3));
 
         let block = pool.lock().block(listing.entry.home().heap(), listing.entry.node());
         let tickets = vec![Ticket::Context(pool.progress, Tick::END)];

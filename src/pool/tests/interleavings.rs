@@ -91,7 +91,7 @@ fn racing_frees_succeed_once_for_each_reference() {
             spawn(move || {
                 // Opens the tuned path with no allocation, which could reuse the address and make a second free right.
                 let (pool, context) = current_pool().unwrap();
-                local::cache(pool, context, None);
+                local::unordered_cache(pool, context).unwrap();
                 stream.map(resolve).transpose().unwrap();
                 meet(&start);
                 let references = if retains { retain(block).map(|()| 1) } else { give(block, stream).map(|()| -1) };

@@ -12,10 +12,11 @@ use crate::observe::ThreadCounters;
 use crate::pool::order::context::Context;
 use crate::pool::order::stream::Stream;
 use crate::pool::registry::pool::{Pool, StateGuard};
+use crate::pool::store::cells::Window;
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::index::{self, Entry, Home, Listing};
 use crate::pool::store::state::State;
-use crate::ranges::{Class, Effort, LARGEST_SMALL, Lane, NodeId, Ranges, large_block_size};
+use crate::ranges::{Alignment, Class, Effort, LARGEST_SMALL, Lane, NodeId, Ranges, large_block_size};
 use crate::source::Source;
 
 /// The open caches of all threads.
@@ -93,9 +94,9 @@ impl ThreadCache {
 
     /// Whether a plain block starts at `address`, in the heap that this cache has for its size.
     pub fn serves(&self, address: Addr) -> bool {
-        index::window_of_block(address).is_some_and(|window| match window.small(address) {
+        Window::of(address).is_some_and(|window| match index::small(window, address) {
             Some(listing) => listing.entry.is_plain_in(self.small),
-            None => window.large(address).is_some_and(|listing| listing.entry.is_plain_in(self.large)),
+            None => index::large(window, address).is_some_and(|listing| listing.entry.is_plain_in(self.large)),
         })
     }
 
@@ -121,46 +122,64 @@ impl ThreadCache {
         let class = Class::of(size);
         let mut lists = self.lock_lists(&section);
         if let Some(cached) = lists.pop(class) {
-            return self.hand_out(cached, class);
+            return self.hand_out(cached, class, size);
         }
         drop(lists);
-        self.allocate_uncached(class, section)
+        self.allocate_uncached(size, section)
     }
 
     #[inline(always)]
-    fn hand_out(&self, Cached { address, listing }: Cached, class: Class) -> Allocated {
+    fn hand_out(&self, Cached { address, listing }: Cached, class: Class, requested: Size) -> Allocated {
         self.counters.allocated(class.size());
-        listing.publish();
+        listing.publish(requested);
         NonZero::new(address.0)
     }
 
     #[cold]
     #[inline(never)]
-    fn allocate_uncached<const LONE: bool>(&self, class: Class, section: Section<LONE>) -> Allocated {
+    fn allocate_uncached<const LONE: bool>(&self, size: Size, section: Section<LONE>) -> Allocated {
+        let class = Class::of(size);
         let larger = self.lock_lists(&section).pop_next_best(class);
         match larger {
-            Some(cached) => self.hand_out(cached, cached.listing.entry.class()),
-            None => self.allocate_from_heap(self.small, class.size(), section),
+            Some(cached) => self.hand_out(cached, cached.listing.entry.class(), size),
+            None => self.allocate_from_heap(self.small, class.size(), size, Alignment::Any, section),
         }
     }
 
     #[inline(never)]
     fn allocate_large<const LONE: bool>(&self, size: Size, section: Section<LONE>) -> Allocated {
-        self.allocate_from_heap(self.large, large_block_size(size), section)
+        if self.stream.is_none() && Alignment::as_the_driver(size) == Alignment::Page {
+            return self.allocate_aligned(size, section);
+        }
+        self.allocate_from_heap(self.large, large_block_size(size), size, Alignment::Any, section)
+    }
+
+    #[inline(never)]
+    fn allocate_aligned<const LONE: bool>(&self, size: Size, section: Section<LONE>) -> Allocated {
+        self.allocate_from_heap(self.large, Alignment::Page.block_size(size), size, Alignment::Page, section)
     }
 
     #[inline(always)]
-    fn allocate_from_heap<const LONE: bool>(&self, home: Home, size: Size, section: Section<LONE>) -> Allocated {
+    fn allocate_from_heap<const LONE: bool>(
+        &self,
+        home: Home,
+        size: Size,
+        requested: Size,
+        alignment: Alignment,
+        section: Section<LONE>,
+    ) -> Allocated {
         let mut state = self.lock_pool(&section);
         let ranges = &mut state.heap_mut(home.heap()).ranges;
-        let (node, address) = ranges.take_from(self.lane, size, Effort::Quick).or_else(|| take_clean(ranges, size))?;
+        let (node, address) = ranges
+            .take_from(self.lane, size, alignment, Effort::Quick)
+            .or_else(|| take_clean(ranges, size, alignment))?;
         self.counters.allocated(size);
         let was_contended = state.was_contended();
         self.unlock_pool(state, &section);
         if was_contended {
             self.lock_lists(&section).note_contention();
         }
-        Listing::new(address, size, home, node).publish();
+        Listing::new(address, size, home, node).publish(requested);
         NonZero::new(address.0)
     }
 
@@ -180,9 +199,9 @@ impl ThreadCache {
 
     #[inline(always)]
     fn free_in<const LONE: bool>(&self, address: Addr, section: Section<LONE>) -> Option<FreedTo> {
-        let window = index::window_of_block(address)?;
-        let Some(listing) = window.small(address) else {
-            let listing = window.large(address)?.claim_in(self.large, &section)?;
+        let window = Window::of(address)?;
+        let Some(listing) = index::small(window, address) else {
+            let listing = index::large(window, address)?.claim_in(self.large, &section)?;
             self.free_large(listing.entry.node(), section);
             return Some(FreedTo::Heap);
         };
@@ -261,6 +280,6 @@ impl ThreadCache {
 
 #[cold]
 #[inline(never)]
-fn take_clean(ranges: &mut Ranges, size: Size) -> Option<(NodeId, Addr)> {
-    ranges.take_from(Lane::CLEAN, size, Effort::Quick)
+fn take_clean(ranges: &mut Ranges, size: Size, alignment: Alignment) -> Option<(NodeId, Addr)> {
+    ranges.take_from(Lane::CLEAN, size, alignment, Effort::Quick)
 }

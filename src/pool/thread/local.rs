@@ -136,13 +136,14 @@ impl Local {
     }
 }
 
-/// This thread's cache for a stream of the pool, or for calls with none. It opens the tuned path for later calls.
-pub fn cache(
-    pool: &'static Pool,
-    context: Arc<Context>,
-    stream: Option<(StreamKey, StreamHandle)>,
-) -> Arc<ThreadCache> {
-    let (key, handle) = stream.unwrap_or((StreamKey::unordered(context.id), StreamHandle::UNORDERED));
+/// This thread's cache for calls with no stream. The pool's context, or one of its green contexts, must be current.
+pub fn unordered_cache(pool: &'static Pool, context: Arc<Context>) -> Result<Arc<ThreadCache>> {
+    let key = StreamKey::unordered(context.driver.current_id()?);
+    Ok(cache(pool, context, key, StreamHandle::UNORDERED))
+}
+
+/// This thread's cache for a stream of the pool. It opens the tuned path for later calls.
+pub fn cache(pool: &'static Pool, context: Arc<Context>, key: StreamKey, handle: StreamHandle) -> Arc<ThreadCache> {
     let known = with(|local| {
         local.refresh();
         let route = local.routes.find(|route| route.key == key)?;
@@ -151,7 +152,7 @@ pub fn cache(
         Some(route.cache.clone())
     });
     known.unwrap_or_else(|| {
-        let stream = stream.map(|_| pool.stream(key, &context));
+        let stream = (handle != StreamHandle::UNORDERED).then(|| pool.stream(key, &context));
         with(|local| {
             let cache = ThreadCache::open(pool, context, stream, local.counters(pool));
             local.routes.add(key, handle, cache.clone());

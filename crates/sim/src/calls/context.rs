@@ -142,6 +142,12 @@ exports!(
         put(out, SLOTS[Context::current()?.slot].flags.load(SeqCst))
     }
 
+    #[export(12010)]
+    fn cuCtxSetFlags(flags: u32) -> Status {
+        SLOTS[Context::current()?.slot].flags.store(flags, SeqCst);
+        Ok(())
+    }
+
     #[export(3020)]
     fn cuCtxGetApiVersion(handle: ContextHandle, out: Out<u32>) -> Status {
         Context::from_handle(handle)?;

@@ -1,0 +1,115 @@
+//! For a library that stands between the program and the driver, as the preload does.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use super::boundary::{self, Out, guard};
+use super::types::*;
+use crate::base::{Address, invalid};
+use crate::driver::ContextHandle;
+use crate::pool::{self, CaptureToken, Pointee};
+
+/// The driver's own answers about the pointer are right.
+pub const POOL_POINTEE_FOREIGN: c_int = 0;
+/// The pool has memory there, but no caller does.
+pub const POOL_POINTEE_VACANT: c_int = 1;
+/// A live block, whose driver allocation may hold others.
+pub const POOL_POINTEE_BLOCK: c_int = 2;
+
+/// What lies at a pointer. For all but a block, only `what` is set.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct pool_pointee_t {
+    pub base: *mut c_void,
+    /// As asked for.
+    pub size: usize,
+    /// NULL for pages that have outlived theirs.
+    pub context: *mut CUctx_st,
+    /// A byte from `cuMemAlloc` in that context, for calls that must not reach the block's neighbours.
+    pub stand_in: *mut c_void,
+    /// A `POOL_POINTEE_*`.
+    pub what: c_int,
+    pub is_pages: c_int,
+    pub sync_memops: c_int,
+    /// It was allocated in a graph capture.
+    pub was_captured: c_int,
+    pub reserved: [u64; 4],
+}
+
+/// Promises that the pool is told of every capture, new context, context's end and peer from now on, through the
+/// `pool_hook_*` calls, `pool_context_end` and `pool_context_add`. `CUDAPOOL_FREE=auto` then takes the faster wait.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_hook_watch() {
+    pool::note_watched();
+}
+
+/// Makes a new context known. Unlike after `pool_context_add`, frees in other contexts do not wait for it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_hook_context_created(context: *mut CUctx_st) -> pool_status {
+    // SAFETY: the header's rules.
+    guard(|| pool::note_context(unsafe { ContextHandle::from_raw(context.cast()) }))
+}
+
+/// `pool_capture_begin` for the context of `stream` alone. `token` is for `pool_hook_capture_end`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_hook_capture_begin(stream: *mut CUstream_st, token: *mut c_int) -> pool_status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (out, stream) = unsafe { (Out::new(token, "token")?, boundary::stream(stream)) };
+        pool::capture_begin_on(stream).map(|token| out.set(token.0.into()))
+    })
+}
+
+/// Says that the capture is over, or has failed to begin.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_hook_capture_end(token: c_int) -> pool_status {
+    guard(|| pool::capture_end_on(CaptureToken(token.try_into().map_err(|_| invalid("no capture has that token"))?)))
+}
+
+/// Says what lies at any pointer. It never loads the driver.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_pointee_t) -> pool_status {
+    const FOREIGN: pool_pointee_t = pool_pointee_t {
+        base: null_mut(),
+        size: 0,
+        context: null_mut(),
+        stand_in: null_mut(),
+        what: POOL_POINTEE_FOREIGN,
+        is_pages: 0,
+        sync_memops: 0,
+        was_captured: 0,
+        reserved: [0; 4],
+    };
+    guard(|| {
+        // SAFETY: the header's rules.
+        unsafe { Out::new(out, "out")? }.set(match pool::describe(ptr as Address) {
+            Pointee::Foreign => FOREIGN,
+            Pointee::Vacant => pool_pointee_t { what: POOL_POINTEE_VACANT, ..FOREIGN },
+            Pointee::Block(block) => pool_pointee_t {
+                base: block.start.0 as _,
+                size: block.size.0 as usize,
+                context: block.context.map_or(null_mut(), |(context, _)| context.raw().cast()),
+                stand_in: block.context.map_or(null_mut(), |(_, anchor)| anchor.0 as _),
+                what: POOL_POINTEE_BLOCK,
+                is_pages: block.is_pages.into(),
+                sync_memops: block.sync_memops.into(),
+                was_captured: block.was_captured.into(),
+                ..FOREIGN
+            },
+        });
+        Ok(())
+    })
+}
+
+/// A number that the block at `base` keeps for life, and that no other block or allocation of this process has had.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_hook_buffer_id(base: *const c_void, id: *mut u64) -> pool_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { Out::new(id, "id") }.and_then(|out| pool::buffer_id(base as Address).map(|id| out.set(id))))
+}
+
+/// Sets what `pool_hook_describe` says of the block at `base`. The driver is not told.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_hook_note_sync_memops(base: *const c_void, is_on: c_int) -> pool_status {
+    guard(|| pool::note_sync_memops(base as Address, is_on != 0))
+}

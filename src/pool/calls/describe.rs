@@ -1,0 +1,86 @@
+//! What the driver would say of a pointer, were each block an allocation of its own. The preload answers with this.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::base::sync::AtomicU64;
+use crate::base::{Addr, Address, Kind, Result, Size};
+use crate::driver::ContextHandle;
+use crate::pool::live::details::{self, Attributes};
+use crate::pool::live::find;
+use crate::pool::order::progress::PoolId;
+use crate::pool::registry::pools::pool_by_id;
+use crate::pool::store::index;
+use crate::source::Source;
+
+/// The driver counts its own ids up from one, so these never meet them.
+static NEXT_BUFFER_ID: AtomicU64 = AtomicU64::new(1 << 40);
+
+pub enum Pointee {
+    /// The driver's own answers are right.
+    Foreign,
+    /// The pool has memory there, but no caller does.
+    Vacant,
+    Block(Description),
+}
+
+pub struct Description {
+    pub start: Addr,
+    /// As asked for.
+    pub size: Size,
+    pub is_pages: bool,
+    pub sync_memops: bool,
+    pub was_captured: bool,
+    /// Its context, and an allocation of the pool's own there.
+    pub context: Option<(ContextHandle, Addr)>,
+}
+
+fn block(pool: PoolId, source: Source, start: Addr, size: Size, attributes: Attributes, was_captured: bool) -> Pointee {
+    let pool = pool_by_id(pool);
+    if pool.is_inherited() || matches!(source.kind(), Kind::System | Kind::Array) {
+        return Pointee::Foreign;
+    }
+    let context = pool.context().map(|context| (context.handle, context.anchor()));
+    let sync_memops = attributes.sync_memops.unwrap_or(source.kind() == Kind::Managed);
+    Pointee::Block(Description { start, size, is_pages: source == Source::Pages, sync_memops, was_captured, context })
+}
+
+/// It never loads the driver.
+pub fn describe(address: Address) -> Pointee {
+    let address = Addr(address);
+    let plain = |pool, source, start, size| block(pool, source, start, size, Attributes::default(), false);
+    if let Some(listing) = index::find(address).filter(|listing| !listing.entry.is_detailed()) {
+        let home = listing.entry.home();
+        return plain(home.pool(), home.heap().source(), address, listing.requested());
+    }
+    let table = details::lock();
+    match find::detailed_around(&table, address) {
+        Some((_, it)) if !it.block.is_cached() => return Pointee::Foreign,
+        Some((start, it)) if address.is_within(start, it.requested) => {
+            return block(it.block.pool, it.block.source, start, it.requested, it.attributes, it.born_in.is_some());
+        }
+        _ => {}
+    }
+    if let Some((it, size)) = find::plain_around(address).filter(|(it, size)| address.is_within(it.address, *size)) {
+        return plain(it.pool, it.source, it.address, size);
+    }
+    drop(table);
+    match find::kind_at(address) {
+        None | Some(Kind::System | Kind::Array) => Pointee::Foreign,
+        Some(_) => Pointee::Vacant,
+    }
+}
+
+fn update<T>(start: Address, change: impl FnOnce(&mut Attributes) -> T) -> Result<T> {
+    details::update(Addr(start), |details| change(&mut details.attributes))
+        .ok_or_else(|| find::not_a_block(Addr(start)))
+}
+
+/// A number that the block at `start` keeps for life, and that no other block or allocation of this process has had.
+pub fn buffer_id(start: Address) -> Result<u64> {
+    update(start, |it| *it.buffer_id.get_or_insert_with(|| NEXT_BUFFER_ID.fetch_add(1, Relaxed)))
+}
+
+/// Notes what the program has set for the block at `start`. It does not tell the driver.
+pub fn note_sync_memops(start: Address, is_on: bool) -> Result<()> {
+    update(start, |it| it.sync_memops = Some(is_on))
+}

@@ -1,0 +1,41 @@
+//! A free from a stream's host function, where CUDA may not be called. The block is parked behind all that it may still
+//! be used by, which a later call finds finished.
+
+use std::sync::Arc;
+
+use super::loans;
+use crate::driver::StreamHandle;
+use crate::pool::contexts::binding::bound_pools;
+use crate::pool::live::details::Details;
+use crate::pool::order::stream::Stream;
+use crate::pool::order::ticket::Order;
+use crate::pool::registry::pools::pool_by_id;
+use crate::pool::registry::{mode, tickets};
+use crate::pool::store::parking::Parked;
+
+/// The stream that last had this handle. If the handle has been recycled since, that stream is dead, and only a wait
+/// for the context ends its tickets. That covers the handle's new stream too, while there is one context.
+pub fn presumed_stream(handle: StreamHandle) -> Option<Arc<Stream>> {
+    let (pool, context) =
+        bound_pools().next().filter(|_| mode::has_one_context() && handle != StreamHandle::PER_THREAD)?;
+    // Each green context has a default stream of its own.
+    if handle.is_default() && context.has_greens() {
+        return None;
+    }
+    let mut state = pool.lock();
+    state.lanes_mut().streams().filter(|it| it.has_had_handle(handle)).max_by_key(|it| it.key.id).cloned()
+}
+
+/// With no stream, the block waits for every context.
+pub fn postpone(Details { block, users, export, .. }: Details, stream: Option<Arc<Stream>>) {
+    let (pool, order) = (pool_by_id(block.pool), stream.map(Order::Running));
+    if let Some(export) = export {
+        loans::begin(&block, *export);
+    }
+    let mut tickets = users.tickets(pool, order.as_ref());
+    match order {
+        Some(order) => tickets.push(tickets::behind(&order)),
+        None => tickets.extend(bound_pools().map(|(pool, _)| tickets::behind_context(pool))),
+    }
+    pool.lock().parking_mut().add(Parked { block, tickets, scratch: None });
+}
