@@ -27,7 +27,8 @@ endfunction()
 cudapool_case_program(test_hazards
   hazards/bad_input.cpp hazards/contexts.cpp
   hazards/devices.cpp hazards/graphs.cpp hazards/guest.cpp hazards/life_cycle.cpp hazards/locks.cpp
-  hazards/no_gpu.cpp hazards/overlaps.cpp hazards/running_out.cpp hazards/streams.cpp hazards/waiting.cpp)
+  hazards/no_gpu.cpp hazards/overlaps.cpp hazards/running_out.cpp hazards/scratch.cpp hazards/streams.cpp
+  hazards/waiting.cpp)
 cudapool_case_program(test_static_lifetime hazards/static_lifetime.cpp)
 cudapool_case_program(test_pool
   pool/arrays.cpp pool/footprint.cpp pool/kinds.cpp pool/labels.cpp pool/limits.cpp pool/ownership.cpp

@@ -118,6 +118,11 @@ struct CUarray_st;  /* what CUarray points to; a cudaArray_t can be cast to it *
 #define POOL_EVENT_FAILURE 2
 
 /**
+ * Scratch memory for graphs that never run at once. A handle that is not live gives `POOL_ERROR_INVALID_VALUE`.
+ */
+typedef struct pool_arena_t pool_arena_t;
+
+/**
  * Owns blocks, and frees them when it ends. A handle that is not live gives `POOL_ERROR_INVALID_VALUE`.
  */
 typedef struct pool_group_t pool_group_t;
@@ -323,7 +328,11 @@ typedef struct pool_stats_t {
    * Idle pages that were stitched: mapped a second time, side by side, to make one block.
    */
   uint64_t page_moves;
-  uint64_t reserved[18];
+  /**
+   * The part of `cached_bytes` that is kept for graphs: their scratch, and freed blocks that they use.
+   */
+  uint64_t graph_bytes;
+  uint64_t reserved[17];
 } pool_stats_t;
 
 /**
@@ -372,7 +381,11 @@ typedef struct pool_breakdown_t {
    */
   uint64_t other_bytes;
   uint64_t free_bytes;
-  uint64_t reserved[9];
+  /**
+   * The part of `gap_bytes` that is kept for graphs.
+   */
+  uint64_t graph_bytes;
+  uint64_t reserved[8];
 } pool_breakdown_t;
 
 typedef void (*pool_usage_callback)(const struct pool_usage_t *usage, void *user);
@@ -511,6 +524,29 @@ typedef struct pool_ipc_handle_t {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * Makes an arena. It holds no memory until a capture uses it.
+ */
+pool_status pool_arena_create(struct pool_arena_t **arena);
+
+/**
+ * Call it after `cudaStreamBeginCapture`. From now on that capture allocates from the arena, on all its streams in this
+ * stream's context. It reuses what the arena's earlier captures have both allocated and freed, so none of these graphs
+ * may run while another does.
+ *
+ * A block that is still live when the capture ends is never given to a later one. But it may lie in an earlier graph's
+ * scratch, and then lasts only until that graph's next launch. To keep it safe from all of them, allocate it before
+ * this call, or after a call with a NULL `arena`, which goes back to memory of the graph's own.
+ *
+ * A stream that is not capturing, or a second arena for one capture, gives `POOL_ERROR_INVALID_VALUE`.
+ */
+pool_status pool_arena_use(struct pool_arena_t *arena, struct CUstream_st *stream);
+
+/**
+ * Ends the handle. The memory stays until the arena's graphs, their copies and their launches are gone. NULL is ignored.
+ */
+pool_status pool_arena_destroy(struct pool_arena_t *arena);
 
 /**
  * `cudaMallocArray`. Arrays are cached by their shape, within the device's budget.
@@ -779,7 +815,7 @@ pool_status pool_free(void *ptr);
 
 /**
  * `cudaMallocAsync`, on the stream's device. During a graph capture, the block is kept for the graph until that is
- * destroyed.
+ * destroyed; `pool_arena_use` lets graphs share such memory.
  */
 pool_status pool_malloc_async(void **ptr, size_t size, struct CUstream_st *stream);
 
@@ -987,6 +1023,10 @@ pool_status pool_tensor_allocate(void **ptr,
 static inline struct CUstream_st *pool_per_thread_(struct CUstream_st *stream) {
   return stream ? stream : (struct CUstream_st *)2;
 }
+static inline pool_status pool_arena_use_ptsz(struct pool_arena_t *arena, struct CUstream_st *stream) {
+  return pool_arena_use(arena, pool_per_thread_(stream));
+}
+#define pool_arena_use pool_arena_use_ptsz
 static inline pool_status pool_array_malloc_async_ptsz(struct CUarray_st **array, const struct pool_array_desc_t *desc, struct CUstream_st *stream) {
   return pool_array_malloc_async(array, desc, pool_per_thread_(stream));
 }

@@ -42,6 +42,7 @@
 //! | Choose a name, alignment or group; reserve | [`Request`] |
 //! | Allocate by shape; free together; keep a host copy | [`Tensor`], [`Group`], [`Mirror`] |
 //! | Share | `Arc<Buffer>`, [`Buffer::retain`], [`Buffer::ipc_export`] and [`IpcBuffer`] |
+//! | Let graphs share scratch memory | [`Arena`] |
 //! | Pass memory in and out | [`Buffer::adopt`], [`Buffer::detach`], [`Buffer::from_raw`], [`Buffer::into_raw`] |
 //! | See who holds what | [`Scope`], [`stats`], [`scope_usage`], [`name_usage`], [`breakdown`], [`query`], [`snapshot`] |
 //! | Bound and shrink the pool | [`set_limit`], [`set_option`], [`trim`], [`clear`] |

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common.hpp"
+#include "support/graph.hpp"
 
 CASE(cpp_last_share_frees, "host") {
   cudapool::shared_buffer<int, kind::system> first = cudapool::system_buffer<int>(100);
@@ -92,4 +93,19 @@ CASE(cpp_ipc_opens_an_interior_block, "sim gpu") {
   for (size_t i = 0; i < sizeof handle; i++)
     snprintf(text + 2 * i, 3, "%02x", reinterpret_cast<const unsigned char *>(&handle)[i]);
   test::run_case("cpp_ipc_reader", text);
+}
+
+CASE(cpp_graphs_share_an_arena, "sim gpu") {
+  cu::open();
+  const cu::Stream stream = test::new_stream();
+  const cudapool::arena shared;
+  for (int count = 0; count < 3; count++) {
+    OK(cu::StreamBeginCapture(stream, cu::capture_global));
+    shared.use_in(stream);
+    cudapool::device_buffer<char>(8 * MiB, cudapool::options().on(stream)).reset();
+    cudapool::arena::leave(stream);
+    cudapool::device_buffer<char>(2 * MiB, cudapool::options().on(stream)).reset();
+    test::finish_capture(stream);
+  }
+  CHECK_EQ(cudapool::stats().graph_bytes, 14 * MiB);
 }

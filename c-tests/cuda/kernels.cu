@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "stamps.cuh"
+#include "support/graph.hpp"
 
 CASE(verifier_sees_a_wrong_stamp, "gpu") {
   start_kernels();
@@ -141,4 +142,50 @@ CASE(graph_of_kernels_keeps_its_scratch, "gpu") {
   for (int launch = 0; launch < 3; launch++) OK(cudaGraphLaunch(executable, stream));
   verify(canary, 4 * MiB, 2, stream);
   CHECK_EQ(wrong_stamps(), 0);
+}
+
+// Each graph has two branches. The main one cuts its scratch up, and then needs it merged and stitched around a live
+// block.
+CASE(graphs_of_kernels_share_an_arena, "gpu backings") {
+  start_kernels();
+  const cudaStream_t stream = new_stream(), side = new_stream();
+  pool_arena_t *arena;
+  OK(pool_arena_create(&arena));
+  unsigned stamps = 0;
+  const auto layer = [&](cudaStream_t on, size_t count, size_t size) {
+    std::vector<void *> blocks(count);
+    for (void *&block : blocks) stamp(block = take_on(on, size), size, ++stamps, on);
+    for (size_t i = 0; i < count; i++) verify(blocks[i], size, stamps - count + 1 + i, on), give_on(on, blocks[i]);
+  };
+  cudaGraphExec_t graphs[32];
+  void *outputs[32];
+  size_t for_one = 0;
+  for (unsigned i = 0; i < 32; i++) {
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    stamp(outputs[i] = take_on(stream, 4 * KiB), 4 * KiB, i, stream);
+    OK(pool_arena_use(arena, stream));
+    follow(side, stream);
+    void *const first = take_on(stream, 32 * MiB), *const between = take_on(stream, 2 * MiB);
+    stamp(between, 2 * MiB, i, stream);
+    layer(stream, 8, 4 * MiB);
+    give_on(stream, first);
+    for (size_t count : {1, 4}) layer(stream, count, 64 * MiB / count), layer(side, count, 16 * MiB / count);
+    verify(between, 2 * MiB, i, stream);
+    give_on(stream, between);
+    follow(stream, side);
+    graphs[i] = finish_capture(stream);
+    if (i == 0) for_one = device_stats().held_bytes;
+  }
+  OK(pool_arena_destroy(arena));
+  CHECK_LE(device_stats().held_bytes, for_one + for_one / 4);
+
+  OK(pool_trim(0, 0));
+  void *canary = take_on(stream, 64 * MiB);
+  stamp(canary, 64 * MiB, 0, stream);
+  for (unsigned launch = 0; launch < 64; launch++) OK(cudaGraphLaunch(graphs[launch * 7 % 32], stream));
+  verify(canary, 64 * MiB, 0, stream);
+  for (unsigned i = 0; i < 32; i++) verify(outputs[i], 4 * KiB, i, stream);
+  CHECK_EQ(wrong_stamps(), 0);
+  for (cudaGraphExec_t graph : graphs) OK(cudaGraphExecDestroy(graph));
+  CHECK(eventually([] { return device_stats().graph_bytes == 0; }));
 }

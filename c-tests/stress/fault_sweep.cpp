@@ -108,6 +108,13 @@ class Scenario {
   void graph() {
     PERSIST(cu::StreamBeginCapture(first, cu::capture_global));
     drop_on(first, add_on(first, KiB));
+    // Scratch is reused, then grows, and then is stitched around a live block.
+    drop_on(first, add_on(first, KiB));
+    void *const low = add_on(first, 4 * MiB), *const between = add_on(first, 2 * MiB);
+    for (size_t size : {2 * MiB, 4 * MiB}) drop_on(first, add_on(first, size));
+    drop_on(first, low);
+    drop_on(first, add_on(first, 8 * MiB));
+    drop_on(first, between);
     cu::Graph captured;
     PERSIST(cu::StreamEndCapture(first, &captured));
     PERSIST(cu::GraphDestroy(captured));

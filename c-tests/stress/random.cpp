@@ -28,10 +28,16 @@ struct Block {
   size_t extent() const { return kind == POOL_KIND_ARRAY ? 1 : size; }
 };
 
+using Ranges = std::vector<std::pair<void *, size_t>>;
+
 struct Graph {
   cu::GraphExec executable;
   int device;
-  void *scratch;
+  // Whether it uses the arena.
+  bool shares;
+  // Allocated in its capture, and freed after it.
+  std::vector<void *> outputs;
+  Ranges used;
 };
 
 class Walk {
@@ -39,6 +45,7 @@ class Walk {
   Walk(uint64_t operations, uint32_t seed) : operations(operations), dice(seed) {
     for (int device = 0; device < devices; device++) lanes.open(device);
     OK(pool_group_create(&group, POOL_UNLIMITED));
+    OK(pool_arena_create(&arena));
   }
 
   void run() {
@@ -51,6 +58,7 @@ class Walk {
     }
     empty_pool();
     OK(pool_group_destroy(group));
+    OK(pool_arena_destroy(arena));
     printf("%lu operations, %lu refused for lack of memory\n", done, refused);
   }
 
@@ -220,6 +228,7 @@ class Walk {
     }
     if (block.kind == POOL_KIND_DEVICE) CHECK_EQ(found.device, lane.device);
     shadow.claim(address, block.extent());
+    check_no_graph_uses(address, block.extent(), false);
     blocks.push_back(block);
     if (!block.on_gpu()) return;
 
@@ -312,33 +321,79 @@ class Walk {
     CHECK(status == POOL_SUCCESS || status == POOL_ERROR_OUT_OF_MEMORY);
   }
 
+  // Only the arena's graphs may overlap.
+  void check_no_graph_uses(void *address, size_t size, bool shares) {
+    for (const Graph &graph : graphs)
+      for (const auto &[start, length] : graph.used)
+        CHECK((shares && graph.shares) || uintptr_t(address) + size <= uintptr_t(start) ||
+              uintptr_t(start) + length <= uintptr_t(address));
+  }
+
+  // Blocks come and go on two branches, which now and then wait for each other.
   void capture(Lane &lane) {
-    const size_t size = dice.size(largest_power);
+    Graph graph = {nullptr, lane.device, dice.one_in(2), {}, {}};
+    Lane side = {lane.device, new_stream(), 0};
     const bool announced = dice.one_in(2);
     if (announced) OK(pool_capture_begin());
     OK(cu::StreamBeginCapture(lane.stream, dice.below(3)));
-    void *scratch = nullptr;
-    const pool_status status = pool_malloc_async(&scratch, size, lane.stream);
-    if (status == POOL_SUCCESS) {
-      shadow.claim(scratch, size);
-      lanes.access(lane, scratch, size, CUDAPOOL_SIM_WRITE);
-      OK(pool_free_async(scratch, lane.stream));
-    } else {
-      CHECK_EQ(status, POOL_ERROR_OUT_OF_MEMORY);
+    if (graph.shares) OK(pool_arena_use(arena, lane.stream));
+    follow(side.stream, lane.stream);
+    std::vector<void *> live[2];
+    for (size_t steps = dice.pick({2, 10, 60}); steps > 0; steps--) {
+      const size_t branch = dice.one_in(3);
+      const Lane &on = branch ? side : lane, &other = branch ? lane : side;
+      std::vector<void *> &own = live[branch];
+      if (own.empty() || dice.one_in(2)) {
+        if (void *block = add_scratch(graph, on)) own.push_back(block);
+        continue;
+      }
+      std::swap(own[dice.below(own.size())], own.back());
+      if (dice.one_in(8)) {
+        follow(other.stream, on.stream);
+        OK(pool_record_stream(own.back(), other.stream));
+        lanes.access(other, own.back(), 1, CUDAPOOL_SIM_READ);
+      }
+      OK(pool_free_async(own.back(), on.stream));
+      shadow.drop(own.back());
+      own.pop_back();
     }
-    graphs.push_back({finish_capture(lane.stream), lane.device, status == POOL_SUCCESS ? scratch : nullptr});
+    follow(lane.stream, side.stream);
+    graph.executable = finish_capture(lane.stream);
     if (announced) OK(pool_capture_end());
+    OK(cu::StreamDestroy(side.stream));
+    // They stay claimed, since not even the arena's graphs may have them while this one lives.
+    for (const auto &own : live) graph.outputs.insert(graph.outputs.end(), own.begin(), own.end());
+    for (void *output : graph.outputs) OK(dice.one_in(4) ? pool_free(output) : pool_free_async(output, lane.stream));
+    graphs.push_back(graph);
+  }
+
+  void *add_scratch(Graph &graph, const Lane &on) {
+    // With no cache an exclusive block comes from cuMemAlloc, which a capture forbids.
+    const bool exclusive = dice.one_in(20) && !getenv("CUDAPOOL_DISABLE");
+    const uint32_t flags = POOL_STREAM_ORDERED | (exclusive ? POOL_EXCLUSIVE : 0);
+    const pool_request_t wanted = request(POOL_KIND_DEVICE, dice.size(largest_power), flags);
+    void *block;
+    if (const pool_status status = pool_allocate(&block, &wanted, on.stream)) {
+      CHECK_EQ(status, POOL_ERROR_OUT_OF_MEMORY);
+      return nullptr;
+    }
+    shadow.claim(block, wanted.size);
+    check_no_graph_uses(block, wanted.size, graph.shares);
+    graph.used.emplace_back(block, wanted.size);
+    lanes.access(on, block, wanted.size, CUDAPOOL_SIM_WRITE);
+    return block;
   }
 
   void use_graph(bool for_the_last_time) {
     std::swap(graphs[dice.below(graphs.size())], graphs.back());
     const Graph graph = graphs.back();
     lanes.make_current(graph.device);
-    OK(cu::GraphLaunch(graph.executable, any_lane(graph.device).stream));
+    // The arena's graphs take turns on the legacy stream.
+    OK(cu::GraphLaunch(graph.executable, graph.shares ? nullptr : any_lane(graph.device).stream));
     if (!for_the_last_time) return;
     OK(cu::GraphExecDestroy(graph.executable));
     graph_destroyed = true;
-    if (graph.scratch) shadow.drop(graph.scratch);
+    for (void *output : graph.outputs) shadow.drop(output);
     graphs.pop_back();
   }
 
@@ -368,6 +423,7 @@ class Walk {
       CHECK_GE(now.active_bytes, bytes[device]);
       CHECK_EQ(now.held_bytes, now.active_bytes + now.cached_bytes);
       CHECK_LE(now.held_bytes, now.peak_held_bytes);
+      CHECK_EQ(now.graph_bytes, 0);
     }
     pool_usage_t usage;
     OK(pool_name_usage("named", &usage));
@@ -401,6 +457,7 @@ class Walk {
   Shadow shadow;
   Mirrors mirrors;
   pool_group_t *group;
+  pool_arena_t *arena;
   std::vector<Block> blocks;
   std::vector<Graph> graphs;
   uint64_t done = 0, refused = 0;

@@ -16,4 +16,13 @@ inline cu::GraphExec finish_capture(cu::Stream stream) {
   return executable;
 }
 
+// Orders `waiter` behind what `first` has been given. In a capture, that forks or joins a branch.
+inline void follow(cu::Stream waiter, cu::Stream first) {
+  cu::Event event;
+  OK(cu::EventCreate(&event, 0));
+  OK(cu::EventRecord(event, first));
+  OK(cu::StreamWaitEvent(waiter, event, 0));
+  OK(cu::EventDestroy(event));
+}
+
 }  // namespace test

@@ -1,6 +1,7 @@
 // Every C++ header that needs nothing from CUDA. The others are thrust.hpp, resource.hpp and redirect.h.
 #pragma once
 #include "allocator.hpp"
+#include "arena.hpp"
 #include "array.hpp"
 #include "buffer.hpp"
 #include "callbacks.hpp"

@@ -35,6 +35,7 @@ class Stats:
     misses: int
     failures: int
     page_moves: int
+    graph_bytes: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 //! The safe Rust interface, and the parts of tensors and mirrors that C shares with it.
 
+mod arena;
 mod array;
 mod block;
 mod buffer;
@@ -18,6 +19,7 @@ mod system;
 mod tensor;
 mod types;
 
+pub use arena::Arena;
 pub use array::Array;
 pub use buffer::{Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer, WriteCombinedBuffer};
 pub use control::{CaptureGuard, Scope, add_context};

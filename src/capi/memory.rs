@@ -84,7 +84,7 @@ pub unsafe extern "C" fn pool_free(ptr: *mut c_void) -> pool_status {
 }
 
 /// `cudaMallocAsync`, on the stream's device. During a graph capture, the block is kept for the graph until that is
-/// destroyed.
+/// destroyed; `pool_arena_use` lets graphs share such memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_malloc_async(
     ptr: *mut *mut c_void,

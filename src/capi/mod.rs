@@ -4,6 +4,7 @@
 // The rules for pointers are the same for every call, and stand once at the top of the header.
 #![allow(clippy::missing_safety_doc)]
 
+mod arenas;
 mod arrays;
 mod boundary;
 mod control;
@@ -18,6 +19,7 @@ mod snapshot;
 mod tensors;
 mod types;
 
+pub use arenas::*;
 pub use arrays::*;
 pub use boundary::*;
 pub use control::*;

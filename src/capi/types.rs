@@ -79,7 +79,9 @@ pub struct pool_stats_t {
     pub failures: u64,
     /// Idle pages that were stitched: mapped a second time, side by side, to make one block.
     pub page_moves: u64,
-    pub reserved: [u64; 18],
+    /// The part of `cached_bytes` that is kept for graphs: their scratch, and freed blocks that they use.
+    pub graph_bytes: u64,
+    pub reserved: [u64; 17],
 }
 
 /// What to allocate. Start from `POOL_REQUEST_INIT`.
@@ -158,7 +160,9 @@ pub struct pool_breakdown_t {
     /// Used by the driver, other allocators and other processes.
     pub other_bytes: u64,
     pub free_bytes: u64,
-    pub reserved: [u64; 9],
+    /// The part of `gap_bytes` that is kept for graphs.
+    pub graph_bytes: u64,
+    pub reserved: [u64; 8],
 }
 
 /// The shape of a 2D array.

@@ -2,8 +2,6 @@
 
 use std::ffi::{c_uint, c_void};
 use std::ptr::null_mut;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::{self, CUgraph};
 
@@ -18,7 +16,10 @@ pub struct Capture {
 }
 
 /// Set on a thread of the driver's, so no test's scheduler can switch at it.
-pub type GoneFlag = AtomicBool;
+pub type GoneFlag = std::sync::atomic::AtomicBool;
+
+/// Runs on a thread of the driver's, and may not call CUDA.
+type WhenGone = Box<dyn FnOnce() + Send>;
 
 /// Lets this thread call the driver during a capture, and then restores the thread's mode.
 pub struct Relaxed(&'static Driver, c_uint);
@@ -62,18 +63,17 @@ impl Driver {
         unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode)).map(|()| Relaxed(self, mode)) }
     }
 
-    /// A flag that is set once the captured graph, its copies and its launches are all gone.
-    pub fn watch_graph(&self, capture: Capture) -> Result<Arc<GoneFlag>> {
+    /// Calls `when_gone` once the captured graph, its copies and its launches are all gone, or after a failure here.
+    pub fn watch_graph(&self, capture: Capture, when_gone: WhenGone) -> Result<()> {
         const NO_DESTRUCTOR_SYNC: c_uint = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as _;
         const MOVE: c_uint = sys::CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as _;
-        // It runs on a thread of the driver's, and may not call CUDA.
-        extern "C" fn destroyed(flag: *mut c_void) {
-            // SAFETY: this is the reference given to the user object, whose destructor runs once.
-            unsafe { Arc::from_raw(flag.cast::<AtomicBool>()) }.store(true, Ordering::Release);
+        extern "C" fn destroyed(given: *mut c_void) {
+            // SAFETY: this is the box given to the user object, whose destructor runs once.
+            let when_gone = unsafe { Box::from_raw(given.cast::<WhenGone>()) };
+            when_gone();
         }
-        let flag = Arc::new(AtomicBool::new(false));
-        let given = Arc::into_raw(flag.clone()).cast_mut().cast();
-        // SAFETY: the graph is being captured, and exactly one of the paths below ends the reference `given`.
+        let given = Box::into_raw(Box::new(when_gone)).cast();
+        // SAFETY: the graph is being captured, and exactly one of the paths below ends the box `given`.
         unsafe {
             let object = fetch!(self, cuUserObjectCreate(given, destroyed, 1, NO_DESTRUCTOR_SYNC))
                 .inspect_err(|_| destroyed(given))?;
@@ -81,6 +81,6 @@ impl Driver {
                 return call!(self, cuUserObjectRelease(object, 1)).and(Err(error));
             }
         }
-        Ok(flag)
+        Ok(())
     }
 }

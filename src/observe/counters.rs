@@ -27,6 +27,8 @@ pub struct Stats {
     pub driver_frees: u64,
     /// Idle pages that were stitched: mapped a second time, side by side, to make one block.
     pub page_moves: u64,
+    /// The part of the cached bytes that is kept for graphs: their scratch, and freed blocks that they use.
+    pub graph_bytes: Bytes,
 }
 
 impl std::ops::Add for Stats {
@@ -37,7 +39,7 @@ impl std::ops::Add for Stats {
             ($($field:ident)*) => { Stats { $($field: self.$field + other.$field),* } };
         }
         sum!(active_bytes peak_active_bytes held_bytes peak_held_bytes cached_bytes peak_cached_bytes
-            allocations frees hits misses failures driver_allocations driver_frees page_moves)
+            allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes)
     }
 }
 
@@ -192,6 +194,7 @@ impl Counters {
             driver_allocations: all.driver_allocations,
             driver_frees: all.driver_frees,
             page_moves: all.page_moves,
+            graph_bytes: 0,
         }
     }
 }

@@ -21,8 +21,10 @@ impl Lane {
     pub const HOLE: Lane = Lane(0);
     /// Memory with no pending work: anyone may use it.
     pub const CLEAN: Lane = Lane(1);
+    /// A graph's scratch memory, while it is being cut or joined. It is empty whenever the heap's lock is free.
+    pub const SCRATCH: Lane = Lane(2);
     /// From here on, each lane holds what one stream has freed.
-    pub const FIRST_STREAM: Lane = Lane(2);
+    pub const FIRST_STREAM: Lane = Lane(3);
     /// Handed out.
     pub(super) const TAKEN: Lane = Lane(u32::MAX);
     /// A node that describes nothing.

@@ -14,7 +14,7 @@ use crate::source::Source;
 
 /// A mapping costs the same whatever its size, but a partly live page can be neither stitched nor given back. So pages
 /// start small, and grow with the pool and the request. Under a limit they stay a small share of it.
-const LARGEST_PAGE: Size = Size::mib(32);
+pub const LARGEST_PAGE: Size = Size::mib(32);
 const PAGES_PER_POOL: u64 = 512;
 const PAGES_PER_REQUEST: u64 = 8;
 const PAGES_PER_LIMIT: u64 = 768;
@@ -89,7 +89,7 @@ fn enough_of(pages: Vec<Page>, size: Size) -> (Vec<Page>, Size) {
 }
 
 /// Backs a former hole with new pages, and frees it next to what `lane` may use.
-fn extend(mapper: &mut Mapper, id: HeapId, site: NodeId, page_size: Size, lane: Lane) -> Result<()> {
+pub fn extend(mapper: &mut Mapper, id: HeapId, site: NodeId, page_size: Size, lane: Lane) -> Result<()> {
     let pool = mapper.pool;
     let range = pool.lock().heaps()[id].ranges[site];
     let offsets = (0..).map(|count| page_size * count).take_while(|&offset| offset < range.size);
@@ -118,6 +118,6 @@ fn stitch(mapper: &mut Mapper, need: &Need, heap: HeapId, pages: Vec<Page>, node
     })?;
     state.counters(Kind::Device).page_moves += pages.len() as u64;
     state.note_churn(Kind::Device, need.size, need.size);
-    state.stitches_mut().add(Stitch { start, reserved, pages, state: Use::Live(nodes) });
+    state.stitches_mut().add(Stitch { start, reserved, pages, state: Use::Live(nodes), graphs: Vec::new() });
     Ok(Block { pool: pool.id, source: Source::Pages, address: start, size: need.size, origin: Origin::Stitched })
 }

@@ -13,11 +13,13 @@ use crate::pool::live::details::{self, Details};
 use crate::pool::live::users::Users;
 use crate::pool::order::ticket::Order;
 use crate::pool::policy::dispose::dispose;
-use crate::pool::policy::obtain::{obtain, obtain_direct, reuse_scratch};
+use crate::pool::policy::obtain::{obtain, obtain_direct};
 use crate::pool::policy::out_of_memory::explain;
 use crate::pool::policy::recycle::abandon;
+use crate::pool::policy::scratch::{Scratch, arena_for};
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
+use crate::pool::store::arenas::ArenaId;
 use crate::pool::store::block::{Block, Need, Obtained, Origin};
 use crate::pool::store::whole_blocks::Whole;
 use crate::pool::thread::local::{self, lock_to_count};
@@ -68,8 +70,10 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
     let placed = request.place().inspect_err(|_| request.emit_unplaced(tag))?;
     let need = request.need(source, &placed)?;
     let (pool, kind) = (placed.pool, need.kind());
-    let allocated = obtain_or_ask(request, &placed, &need, tag)
-        .and_then(|obtained| hand_out(obtained, request, &placed, &need, tag));
+    let graph = placed.order.as_ref().and_then(Order::graph).filter(|_| !is_uncached(kind));
+    let arena = graph.and_then(|graph| arena_for(pool, &need, graph));
+    let allocated = obtain_or_ask(request, &placed, &need, arena, tag)
+        .and_then(|obtained| hand_out(obtained, request, &placed, &need, arena, tag));
     drop(placed);
     if allocated.is_err() {
         pool.lock().counters(kind).failures += 1;
@@ -82,19 +86,24 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
 }
 
 /// Gets a block, giving the user's callback the last word before memory runs out.
-fn obtain_or_ask(request: &Request, placed: &Placed, need: &Need, tag: &Tag) -> Result<Obtained> {
+fn obtain_or_ask(
+    request: &Request,
+    placed: &Placed,
+    need: &Need,
+    arena: Option<ArenaId>,
+    tag: &Tag,
+) -> Result<Obtained> {
     let (pool, kind) = (placed.pool, need.kind());
-    if let (Some(Order::Capturing(graph)), Some(handle)) = (&placed.order, request.stream)
-        && !need.watched
-        && !is_uncached(kind)
-        && let Some(block) = reuse_scratch(pool, need, graph, handle)?
-    {
-        return Ok(Obtained::hit(block));
-    }
+    let obtain = || match (arena, &placed.order, request.stream) {
+        (Some(arena), Some(Order::Capturing(graph)), Some(handle)) => {
+            Scratch::new(pool, arena, graph, handle).obtain(need)
+        }
+        _ => obtain(pool, need),
+    };
     loop {
-        let obtained = match is_uncached(kind) {
+        let obtained = match is_uncached(kind) && arena.is_none() {
             true => obtain_direct(pool, need, Size(request.size.saturating_add(request.padding()?.0)), request.stream),
-            false => obtain(pool, need),
+            false => obtain(),
         };
         match obtained {
             Err(refusal) if refusal.is_out_of_memory() => {
@@ -135,14 +144,21 @@ fn forget_superseded(fresh: &Block) {
 }
 
 /// Makes a block ready and live.
-fn hand_out(obtained: Obtained, request: &Request, placed: &Placed, need: &Need, tag: &Tag) -> Result<Addr> {
+fn hand_out(
+    obtained: Obtained,
+    request: &Request,
+    placed: &Placed,
+    need: &Need,
+    arena: Option<ArenaId>,
+    tag: &Tag,
+) -> Result<Addr> {
     let (pool, address, size) = (placed.pool, request.align(obtained.block.address), Size(request.size));
     if need.watched {
         debug::allocated(&obtained.block, address, size, tag);
         pool.device.inspect(|_| inspect_blocks_at_exit());
     }
     if let Err(error) = prepare(pool, &obtained, address, request) {
-        abandon(obtained.block, placed.order.as_ref());
+        abandon(obtained.block, placed.order.as_ref(), arena);
         return Err(error);
     }
     let Obtained { block, is_miss } = obtained;
@@ -157,8 +173,8 @@ fn hand_out(obtained: Obtained, request: &Request, placed: &Placed, need: &Need,
         Some(listing) if is_plain => listing.publish(size),
         _ => {
             let mut details = Details::new(block, size, tag.clone());
-            details.born_in = graph.map(|graph| graph.capture);
-            details.users = graph.cloned().map(Order::Capturing).map(Users::starting_with).unwrap_or_default();
+            (details.born_in, details.arena) = (graph.map(|graph| graph.capture), arena);
+            details.users = graph.cloned().map(Users::starting_with).unwrap_or_default();
             details::insert(address, details);
         }
     }

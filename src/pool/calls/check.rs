@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::base::{Addr, Kind, Size, lone, rank};
 use crate::pool::live::details;
+use crate::pool::order::ticket::Ticket;
 use crate::pool::registry::accounts;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pools;
@@ -12,8 +13,10 @@ use crate::pool::store::block::{Block, Origin};
 use crate::pool::store::budget::budgets;
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::index::{self, Home};
+use crate::pool::store::parking::Parked;
 use crate::pool::store::state::State;
 use crate::pool::thread::cache::caches_of;
+use crate::ranges::Lane;
 use crate::source::Source;
 
 /// Whether other calls may be in flight. A call has blocks in its hands that are in no list, so then it can only be
@@ -55,6 +58,7 @@ impl Census {
         }
         for (id, heap) in state.heaps().iter() {
             heap.check();
+            assert!(!heap.ranges.has_any(Lane::SCRATCH), "scratch was left in a lane of its heap");
             // A taken range with no extent is being mapped or released.
             let blocks = heap.ranges.taken().filter(|range| heap.extent_around(range.start).is_some());
             for range in blocks.filter(|range| !stitched.remove(&range.start)) {
@@ -97,8 +101,12 @@ fn check_pool(pool: &Pool, moment: impl Fn() -> Moment) {
     let parked = state.parking().iter().map(|parked| (&parked.block, "parked"));
     let lent = state.loans().blocks().map(|block| (block, "lent"));
     let leaked = state.leaked().iter().map(|block| (block, "leaked"));
+    state.arenas().check(state.heaps());
+    let scratch: Vec<_> = state.arenas().pieces().map(|(_, piece)| state.block_of(piece)).collect();
     let mut uncached: Vec<&Block> = Vec::new();
-    for (block, name) in live.chain(parked).chain(lent).chain(leaked) {
+    for (block, name) in
+        live.chain(parked).chain(lent).chain(leaked).chain(scratch.iter().map(|block| (block, "scratch")))
+    {
         match block.origin {
             Origin::Direct | Origin::Adopted(_) => uncached.push(block),
             _ => {
@@ -109,6 +117,10 @@ fn check_pool(pool: &Pool, moment: impl Fn() -> Moment) {
     }
 
     for kind in Kind::ALL {
+        let is_behind_graph = |it: &&Parked| matches!(it.tickets.first(), Some(Ticket::Graph(_)));
+        let kept = state.parking().iter().filter(is_behind_graph).map(|it| &it.block).chain(&scratch);
+        let kept: Size = kept.filter(|block| block.kind() == kind).map(|block| block.size).sum();
+        assert_eq!(kept, state.graph_size(kind), "what graphs keep is miscounted");
         let heaps = state.heaps().chosen(|source: Source, _| source.kind() == kind);
         let extents = heaps.flat_map(|(_, heap)| heap.extents.values()).map(|extent| extent.size);
         let wholes = state.whole_blocks().all().filter(|(it, _)| it.source.kind() == kind).map(|(it, _)| it.size);

@@ -91,6 +91,8 @@ pub struct Breakdown {
     pub cached_bytes: Bytes,
     /// Idle, but in a partly live segment or page, or kept for a graph.
     pub gap_bytes: Bytes,
+    /// The part of the gap bytes that is kept for graphs.
+    pub graph_bytes: Bytes,
     /// Used by the driver, other allocators and other processes.
     pub other_bytes: Bytes,
     /// What the driver has free.
@@ -122,6 +124,7 @@ pub fn breakdown(device: Option<Device>) -> Result<Breakdown> {
         unscoped_bytes: stats.active_bytes.saturating_sub(top_scopes.iter().map(|(_, usage)| usage.bytes).sum()),
         cached_bytes,
         gap_bytes: stats.cached_bytes - cached_bytes,
+        graph_bytes: stats.graph_bytes.min(stats.cached_bytes - cached_bytes),
         other_bytes: total_bytes.saturating_sub(free_bytes + stats.held_bytes),
         free_bytes,
         top_scopes,

@@ -1,6 +1,7 @@
 //! What the Rust and C interfaces call. Sizes and addresses come in and go out as plain integers.
 
 pub mod allocate;
+pub mod arena;
 pub mod check;
 pub mod contexts;
 pub mod describe;

@@ -10,6 +10,7 @@ use crate::pool::live::debug;
 use crate::pool::live::details::{self, Details};
 use crate::pool::live::find::{self, BlockInfo};
 use crate::pool::registry::pools::system_pool;
+use crate::pool::store::arenas::ArenaId;
 use crate::pool::store::block::{Block, Deleter, Origin};
 use crate::pool::thread::local;
 use crate::source::{ATTACH_GLOBAL, Source, WRITE_COMBINED};
@@ -83,6 +84,9 @@ pub fn detach(address: Address) -> Result<()> {
     let mut all = details::lock();
     let obstacle = match all.get(&address) {
         Some(details) if details.references > 1 => Some("other references to it remain"),
+        Some(Details { arena: Some(ArenaId::Shared(_)), .. }) => {
+            Some("other graphs of its arena may use it as scratch")
+        }
         Some(Details { block: Block { origin: Origin::Adopted(_), .. }, .. }) => None,
         Some(details) if details.block.kind() == Kind::System => Some("system memory is not the driver's to free"),
         Some(details) if details.block.address != address => Some("its alignment put it inside its driver allocation"),

@@ -94,8 +94,10 @@ fn print_summary() {
             }
             let place = account.device().map_or(String::new(), |device| format!(" on {device}"));
             let failures = if stats.failures > 0 { format!(", {} failed", stats.failures) } else { String::new() };
+            let kept = accounts::pools_of(account).map(|pool| pool.lock().graph_peak(kind).0).sum();
+            let graphs = if kept > 0 { format!(", graphs kept up to {}", Readable(kept)) } else { String::new() };
             warn(format_args!(
-                "{} memory{place}: {} allocations, hit rate {:.1}%{failures}; {} driver allocations; peak active {}, peak held {}",
+                "{} memory{place}: {} allocations, hit rate {:.1}%{failures}; {} driver allocations; peak active {}, peak held {}{graphs}",
                 kind.name(),
                 stats.allocations,
                 100.0 * stats.hits as f64 / stats.allocations.max(1) as f64,

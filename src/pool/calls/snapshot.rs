@@ -15,6 +15,7 @@ use crate::pool::order::stream::{NamedBy, Stream, StreamKey};
 use crate::pool::order::ticket::Ticket;
 use crate::pool::registry::accounts::{self, pools_of};
 use crate::pool::registry::pool::Pool;
+use crate::pool::store::arenas::ArenaId;
 use crate::pool::store::budget::{Account, Budget, Limit, budgets};
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::index::{self, Home};
@@ -47,6 +48,7 @@ enum Status {
     },
     Cached(Awaited),
     Parked(Awaited),
+    Scratch(ArenaId),
     /// Another thread is allocating or freeing it, or has just put it in its own cache.
     Changing,
 }
@@ -129,7 +131,8 @@ fn copy_memory(pool: &Pool, state: &State) -> Vec<Piece> {
 fn copy(pool: &Pool) -> Vec<Piece> {
     drain_caches(pool);
     let table = details::lock();
-    let state = pool.lock();
+    let mut state = pool.lock();
+    state.end_graphs();
     let mut pieces = copy_memory(pool, &state);
     let live = table.iter().filter(|(_, details)| details.block.pool == pool.id).map(|(&address, details)| {
         (
@@ -142,9 +145,11 @@ fn copy(pool: &Pool) -> Vec<Piece> {
         .iter()
         .map(|parked| (&parked.block, Status::Parked(parked.tickets.first().map_or(Awaited::Nothing, awaited))));
     let lent = state.loans().blocks().map(|block| (block, Status::Parked(Awaited::Importer)));
+    let scratch: Vec<_> = state.arenas().pieces().map(|(id, it)| (state.block_of(it), Status::Scratch(id))).collect();
     let known: Vec<_> = live
         .chain(parked)
         .chain(lent)
+        .chain(scratch.iter().map(|(block, status)| (block, status.clone())))
         .map(|(it, status)| Piece { source: it.source, address: it.address, size: it.size, status: Some(status) })
         .collect();
     drop((state, table));
@@ -210,6 +215,13 @@ impl Piece {
             ]),
             Some(Status::Cached(awaited)) => fields.extend([("state", "cached".into()), awaited.field()]),
             Some(Status::Parked(awaited)) => fields.extend([("state", "parked".into()), awaited.field()]),
+            Some(Status::Scratch(arena)) => {
+                let arena = match arena {
+                    ArenaId::Own(capture) => format!("capture {capture}"),
+                    ArenaId::Shared(number) => format!("shared {number}"),
+                };
+                fields.extend([("state", "parked".into()), Awaited::Graph.field(), ("arena", Json::Text(arena))]);
+            }
             Some(Status::Changing) => fields.push(("state", "changing".into())),
         }
         fields
@@ -235,7 +247,7 @@ fn describe_stats(stats: Stats) -> Json {
         ($($field:ident)*) => { Json::Object(vec![$((stringify!($field), stats.$field.into())),*]) };
     }
     fields!(active_bytes peak_active_bytes held_bytes peak_held_bytes cached_bytes peak_cached_bytes
-        allocations frees hits misses failures driver_allocations driver_frees page_moves)
+        allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes)
 }
 
 fn describe_labels(labels: &Labels) -> Json {

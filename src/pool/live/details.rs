@@ -11,6 +11,7 @@ use crate::driver::StreamHandle;
 use crate::observe::{self, Action, Change, Event, Tag};
 use crate::pool::registry::accounts::device_of;
 use crate::pool::registry::pools::pool_by_id;
+use crate::pool::store::arenas::ArenaId;
 use crate::pool::store::block::Block;
 use crate::pool::store::budget::Charge;
 use crate::pool::store::index::{self, Listing};
@@ -34,6 +35,8 @@ pub struct Details {
     pub users: Users,
     /// The capture in which it was allocated.
     pub born_in: Option<u64>,
+    /// The arena that it came from, if it can be scratch.
+    pub arena: Option<ArenaId>,
     pub membership: Option<Membership>,
     pub export: Option<Box<Export>>,
     pub attributes: Attributes,
@@ -41,8 +44,8 @@ pub struct Details {
 
 impl Details {
     pub fn new(block: Block, size: Size, tag: Tag) -> Self {
-        let (users, born_in, membership, export, attributes) = Default::default();
-        Self { block, size, requested: size, tag, references: 1, users, born_in, membership, export, attributes }
+        let (users, born_in, arena, membership, export, attributes) = Default::default();
+        Self { block, size, requested: size, tag, references: 1, users, born_in, arena, membership, export, attributes }
     }
 
     /// For a plain block whose listing the caller has just claimed or marked.

@@ -39,7 +39,7 @@ pub fn unpark(pool: &Pool) {
     if mode::has_exported() {
         let mut state = pool.lock();
         for block in state.loans_mut().take_returned() {
-            state.parking_mut().add(Parked { block, tickets: Vec::new(), scratch: None });
+            state.parking_mut().add(Parked { block, tickets: Vec::new(), arena: None });
         }
     }
     if !pool.lock().parking_mut().has_queued() {
@@ -52,6 +52,7 @@ pub fn unpark(pool: &Pool) {
         next.iter().for_each(Ticket::poll);
         let mut state = pool.lock();
         let Advanced { ready, requeued } = state.parking_mut().advance();
+        let ready: Vec<_> = ready.into_iter().filter_map(|parked| state.return_to_arena(parked)).collect();
         let returning = (!ready.is_empty()).then(|| pool.returns.begin());
         drop(state);
         let (cached, uncached): (Vec<_>, Vec<_>) = ready.into_iter().partition(Block::is_cached);

@@ -11,4 +11,5 @@ pub mod postpone;
 pub mod recycle;
 pub mod release;
 pub mod rescue;
+pub mod scratch;
 pub mod shrink;

@@ -8,8 +8,6 @@ use crate::base::{Code, Error, Kind, MAX_SIZE, Result, Size};
 use crate::driver::{OrCount, StreamHandle};
 use crate::pool::backing::grow::grow;
 use crate::pool::contexts::binding::inside;
-use crate::pool::order::graph::Graph;
-use crate::pool::order::scratch::Branch;
 use crate::pool::registry::accounts::pools_of;
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::{Block, Need, Obtained};
@@ -75,18 +73,6 @@ pub fn obtain_direct(pool: &Pool, need: &Need, size: Size, stream: Option<Stream
             allocate()
         }
         allocated => allocated,
-    }
-}
-
-/// A block that this capture has freed on this stream.
-pub fn reuse_scratch(pool: &Pool, need: &Need, graph: &Graph, handle: StreamHandle) -> Result<Option<Block>> {
-    let Some(parked) = pool.lock().parking_mut().take_scratch(graph, Branch::of(handle), need) else { return Ok(None) };
-    match parked.scratch.as_ref().map_or(Ok(()), |scratch| scratch.hold_back(handle)) {
-        Ok(()) => Ok(Some(parked.block)),
-        Err(error) => {
-            pool.lock().parking_mut().add(parked);
-            Err(error)
-        }
     }
 }
 

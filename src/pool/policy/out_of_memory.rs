@@ -16,9 +16,11 @@ pub fn explain(pool: &Pool, kind: Kind, size: Size, tag: &Tag, refusal: &Error) 
     let (active, cached) = (Size(stats.active_bytes), Size(stats.cached_bytes));
     let largest = pool.lock().heaps().largest_idle_run(kind);
     let limit = if budget.most_held() == Size::MAX { "none".into() } else { budget.most_held().to_string() };
+    let kept = Size(stats.graph_bytes);
+    let graphs = if kept > Size::ZERO { format!(" (graphs keep {kept} of it)") } else { String::new() };
     let mut text = format!(
-        "out of memory on {place}: asked for {size} of {} memory{tag}, but {refusal}. Active {active}, cached {cached}, \
-         largest free range {largest}, limit {limit}",
+        "out of memory on {place}: asked for {size} of {} memory{tag}, but {refusal}. Active {active}, cached \
+         {cached}{graphs}, largest free range {largest}, limit {limit}",
         kind.name(),
     );
     if let Some(free) = device.and_then(|_| inside(pool).and_then(|_inside| driver()?.free_memory()).or_count()) {

@@ -27,7 +27,7 @@ pub fn presumed_stream(handle: StreamHandle) -> Option<Arc<Stream>> {
 }
 
 /// With no stream, the block waits for every context.
-pub fn postpone(Details { block, users, export, .. }: Details, stream: Option<Arc<Stream>>) {
+pub fn postpone(Details { block, users, arena, export, .. }: Details, stream: Option<Arc<Stream>>) {
     let (pool, order) = (pool_by_id(block.pool), stream.map(Order::Running));
     if let Some(export) = export {
         loans::begin(&block, *export);
@@ -37,5 +37,5 @@ pub fn postpone(Details { block, users, export, .. }: Details, stream: Option<Ar
         Some(order) => tickets.push(tickets::behind(&order)),
         None => tickets.extend(bound_pools().map(|(pool, _)| tickets::behind_context(pool))),
     }
-    pool.lock().parking_mut().add(Parked { block, tickets, scratch: None });
+    pool.lock().parking_mut().add(Parked { block, tickets, arena });
 }

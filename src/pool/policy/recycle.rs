@@ -2,15 +2,16 @@
 
 use super::dispose::{dispose, unpark};
 use super::loans;
+use super::scratch::Scratch;
 use crate::driver::StreamHandle;
 use crate::pool::contexts::waits::Waiter;
 use crate::pool::live::debug;
 use crate::pool::live::details::Details;
-use crate::pool::order::scratch::Scratch;
 use crate::pool::order::ticket::{Order, Ticket};
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
 use crate::pool::registry::tickets;
+use crate::pool::store::arenas::ArenaId;
 use crate::pool::store::block::Block;
 use crate::pool::store::parking::Parked;
 
@@ -24,14 +25,16 @@ pub enum Barrier {
 }
 
 pub fn recycle(details: Details, barrier: &Barrier) {
-    let Details { block, users, born_in, export, .. } = details;
+    let Details { block, users, born_in, arena, export, .. } = details;
     let pool = pool_by_id(block.pool);
     let (is_cached, is_watched) = (block.is_cached(), debug::is_watched(&block));
     let is_lent = export.is_some_and(|export| loans::begin(&block, *export));
-    let order_suffices = is_cached && !is_lent && !is_watched && !block.kind().host_can_touch();
+    let shared_arena = arena.filter(|&arena| is_shared_with_graphs(pool, arena));
+    let order_suffices =
+        is_cached && shared_arena.is_none() && !is_lent && !is_watched && !block.kind().host_can_touch();
     let order = if let Barrier::Stream(_, order, _) = barrier { Some(order) } else { None };
     let mut tickets = users.tickets(pool, order);
-    let (mut scratch, mut own_stream) = (None, None);
+    let mut own_stream = None;
     match *barrier {
         Barrier::Stream(stream_pool, Order::Running(ref stream), handle) => {
             let is_only_user = tickets.is_empty() && stream_pool == pool;
@@ -48,8 +51,10 @@ pub fn recycle(details: Details, barrier: &Barrier) {
             if born_in != Some(graph.capture) {
                 // The stream may still be running what it was given before the capture began.
                 tickets.push(tickets::behind_context(stream_pool));
-            } else if !users.is_shared() && stream_pool == pool && order_suffices {
-                scratch = pool.context().and_then(|context| Scratch::freed_on(context, handle));
+            } else if let Some(arena) = arena.filter(|_| tickets.is_empty() && !is_lent) {
+                let scratch = Scratch::new(pool, arena, graph, handle);
+                let is_only_user = !users.is_shared() && stream_pool == pool;
+                return if is_only_user { scratch.free(&block) } else { scratch.set_aside(&block) };
             }
             tickets.insert(0, Ticket::Graph(graph.clone()));
         }
@@ -57,10 +62,10 @@ pub fn recycle(details: Details, barrier: &Barrier) {
         Barrier::Wait(Waiter::Gpu) if !is_cached => tickets.push(Ticket::Fences(pool.progress, pool.progress.fences())),
         Barrier::Wait(_) => {}
     }
-    if tickets.is_empty() {
+    if tickets.is_empty() && shared_arena.is_none() {
         dispose(block, own_stream);
     } else {
-        pool.lock().parking_mut().add(Parked { block, tickets, scratch });
+        pool.lock().parking_mut().add(Parked { block, tickets, arena: shared_arena });
     }
     if let Barrier::Stream(_, Order::Running(stream), handle) = barrier {
         stream.note_free(*handle);
@@ -71,10 +76,15 @@ pub fn recycle(details: Details, barrier: &Barrier) {
     }
 }
 
+/// Whether graphs that a block's tickets do not name may use its bytes as scratch.
+fn is_shared_with_graphs(pool: &Pool, arena: ArenaId) -> bool {
+    matches!(arena, ArenaId::Shared(_)) && pool.lock().arenas().has(arena)
+}
+
 /// Takes back a block that could not be made ready. Work of unknown extent may have been queued on it.
-pub fn abandon(block: Block, order: Option<&Order>) {
+pub fn abandon(block: Block, order: Option<&Order>, arena: Option<ArenaId>) {
     let pool = pool_by_id(block.pool);
     let behind_context = tickets::behind_context(pool);
     let tickets = order.map(tickets::behind).into_iter().chain([behind_context]).collect();
-    pool.lock().parking_mut().add(Parked { block, tickets, scratch: None });
+    pool.lock().parking_mut().add(Parked { block, tickets, arena });
 }

@@ -31,7 +31,8 @@ pub fn device_of(block: &Block) -> Option<Device> {
 pub fn stats(account: Account, kinds: impl Fn(Kind) -> bool) -> Stats {
     let mut sum = Stats::default();
     for pool in pools_of(account) {
-        let state = pool.lock();
+        let mut state = pool.lock();
+        state.end_graphs();
         let chosen = Kind::ALL.into_iter().filter(|&kind| account.covers(kind) && kinds(kind));
         sum = chosen.fold(sum, |sum, kind| sum + state.stats(kind));
     }

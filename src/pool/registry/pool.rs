@@ -107,7 +107,8 @@ impl Pool {
         if let Some(graph) = self.lock().parking().graph(capture.id) {
             return Ok(graph);
         }
-        Graph::watch(capture).inspect(|graph| self.lock().parking_mut().add_graph(graph.clone()))
+        let endings = self.lock().parking().endings();
+        Graph::watch(capture, endings).inspect(|graph| self.lock().parking_mut().add_graph(graph.clone()))
     }
 
     /// Makes clean what these streams have finished with, in the heaps that `heaps` accepts.

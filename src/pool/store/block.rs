@@ -40,6 +40,10 @@ impl Block {
         Self { pool, source, address, size, origin: Origin::Whole }
     }
 
+    pub fn stitched(pool: PoolId, address: Addr, size: Size) -> Self {
+        Self { pool, source: Source::Pages, address, size, origin: Origin::Stitched }
+    }
+
     pub fn kind(&self) -> Kind {
         self.source.kind()
     }

@@ -37,6 +37,10 @@ impl Loans {
         self.0.insert(address, Loan { export, block: None });
     }
 
+    pub fn expects(&self, address: Addr) -> bool {
+        self.0.contains_key(&address)
+    }
+
     /// Keeps a block that was expected, and gives back any other.
     pub fn keep(&mut self, block: Block) -> Option<Block> {
         let Some(loan) = self.0.get_mut(&block.address) else { return Some(block) };

@@ -1,16 +1,20 @@
 //! What a pool holds, and what that counts against. Only bookkeeping: nothing here calls the driver.
 
+pub mod arenas;
 pub mod block;
 pub mod budget;
 pub mod cells;
 pub mod heap;
 pub mod heaps;
 pub mod index;
+pub mod joining;
 pub mod lanes;
 pub mod loans;
 pub mod parking;
 pub mod quota;
 pub mod slack;
+pub mod spare;
 pub mod state;
 pub mod stitches;
+pub mod tally;
 pub mod whole_blocks;

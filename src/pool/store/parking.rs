@@ -1,19 +1,22 @@
 //! Freed blocks that stream order alone cannot protect. Each waits here until all of its tickets are done.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::mpsc::{Receiver, Sender, channel};
 
-use super::block::{Block, Need, Origin};
+use super::arenas::ArenaId;
+use super::block::Block;
+use super::tally::Tally;
+use crate::base::{Kind, Size};
 use crate::pool::order::graph::Graph;
 use crate::pool::order::progress::{PoolId, Progress};
-use crate::pool::order::scratch::{Branch, Scratch};
 use crate::pool::order::ticket::Ticket;
 use crate::ranges::Lane;
 
 pub struct Parked {
     pub block: Block,
     pub tickets: Vec<Ticket>,
-    /// It was allocated and freed in one capture, so later work that this stream captures there may use it again.
-    pub scratch: Option<Scratch>,
+    /// The shared arena that it came from, and goes back to: other graphs there may use its bytes as scratch.
+    pub arena: Option<ArenaId>,
 }
 
 /// What a block's first ticket follows, by pool and lane. Tickets that follow the same thing come due in turn.
@@ -27,36 +30,64 @@ enum Queue {
 
 pub struct Advanced {
     /// The blocks that have no ticket left. They are no longer parked.
-    pub ready: Vec<Block>,
+    pub ready: Vec<Parked>,
     /// How many moved to the queue of their next ticket, which has not been polled.
     pub requeued: usize,
 }
 
-#[derive(Default)]
 pub struct Parking {
     /// Only the front of each is looked at, however many blocks wait behind it.
     queues: BTreeMap<Queue, VecDeque<Parked>>,
-    /// Kept apart, since a graph may live long and hold many blocks, and one flag answers for them all.
-    graphs: Vec<(Graph, Vec<Parked>)>,
+    /// By capture. Kept apart, since a graph may live long and hold many blocks, and one flag answers for them all.
+    graphs: HashMap<u64, (Graph, Vec<Parked>)>,
+    /// The sizes of the blocks in `graphs`.
+    behind_graphs: Tally,
+    /// Graphs report their own end, so those that live cost nothing.
+    endings: (Sender<u64>, Receiver<u64>),
+}
+
+impl Default for Parking {
+    fn default() -> Self {
+        let (queues, graphs, behind_graphs) = Default::default();
+        Self { queues, graphs, behind_graphs, endings: channel() }
+    }
 }
 
 impl Parking {
     pub fn add(&mut self, mut parked: Parked) {
-        parked.tickets.retain(|ticket| !ticket.is_done());
-        parked.tickets.sort_by_key(|ticket| !matches!(ticket, Ticket::Graph(_)));
+        // One live graph is enough to keep it, so the tickets behind that are not looked at, however many there are.
+        let is_graph = |ticket: &Ticket| matches!(ticket, Ticket::Graph(_));
+        while let Some(at) = parked.tickets.iter().position(is_graph) {
+            parked.tickets.swap(0, at);
+            if !parked.tickets[0].is_done() {
+                break;
+            }
+            parked.tickets.swap_remove(0);
+        }
+        if !parked.tickets.first().is_some_and(is_graph) {
+            parked.tickets.retain(|ticket| !ticket.is_done());
+        }
         let queue = match parked.tickets.first() {
             None => Queue::Ready,
             Some(Ticket::Stream(stream, _)) => Queue::Stream(stream.progress.pool, stream.lane),
             Some(Ticket::Context(progress, _)) => Queue::Context(progress.pool),
             Some(Ticket::Fences(progress, _)) => Queue::Fences(progress.pool),
-            Some(Ticket::Graph(graph)) => return self.held_by(graph.clone()).push(parked),
+            Some(Ticket::Graph(graph)) => {
+                self.behind_graphs.add(parked.block.kind(), parked.block.size);
+                return self.held_by(graph.clone()).push(parked);
+            }
         };
         self.queues.entry(queue).or_default().push_back(parked);
     }
 
     /// The graph of a capture that the pool has met.
     pub fn graph(&self, capture: u64) -> Option<Graph> {
-        self.graphs.iter().map(|(graph, _)| graph).rfind(|graph| graph.capture == capture).cloned()
+        self.graphs.get(&capture).map(|(graph, _)| graph.clone())
+    }
+
+    /// Where a new graph is to report its end.
+    pub fn endings(&self) -> Sender<u64> {
+        self.endings.0.clone()
     }
 
     pub fn add_graph(&mut self, graph: Graph) {
@@ -64,58 +95,54 @@ impl Parking {
     }
 
     fn held_by(&mut self, graph: Graph) -> &mut Vec<Parked> {
-        let at = self.graphs.iter().rposition(|(known, _)| known.capture == graph.capture).unwrap_or_else(|| {
-            self.graphs.push((graph, Vec::new()));
-            self.graphs.len() - 1
-        });
-        &mut self.graphs[at].1
+        &mut self.graphs.entry(graph.capture).or_insert((graph, Vec::new())).1
     }
 
-    /// The smallest block, at most twice too large, that this capture has freed on this stream.
-    pub fn take_scratch(&mut self, graph: &Graph, branch: Branch, need: &Need) -> Option<Parked> {
-        let held = self.held_by(graph.clone());
-        let fits = |Parked { block, scratch, .. }: &Parked| {
-            scratch.as_ref().is_some_and(|scratch| scratch.branch == branch)
-                && (block.source, matches!(block.origin, Origin::Whole)) == (need.source, need.whole)
-                && (need.size..=if need.whole { need.size } else { need.size * 2 }).contains(&block.size)
-        };
-        let (at, _) =
-            held.iter().enumerate().filter(|(_, parked)| fits(parked)).min_by_key(|(_, parked)| parked.block.size)?;
-        Some(held.swap_remove(at))
+    /// The capture of a graph that is gone, and has not been ended yet.
+    pub fn next_gone(&self) -> Option<u64> {
+        // A watch that failed reports too, while its graph lives.
+        self.endings.1.try_iter().find(|capture| self.graphs.get(capture).is_some_and(|(graph, _)| graph.is_gone()))
+    }
+
+    /// Moves on the blocks of a graph that is gone.
+    pub fn end_graph(&mut self, capture: u64) {
+        for parked in self.graphs.remove(&capture).into_iter().flat_map(|(_, held)| held) {
+            self.behind_graphs.remove(parked.block.kind(), parked.block.size);
+            self.add(parked);
+        }
+    }
+
+    /// The size of the blocks that wait for a graph.
+    pub fn behind_graphs(&self, kind: Kind) -> Size {
+        self.behind_graphs.of(kind)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Parked> {
-        self.queues.values().flatten().chain(self.graphs.iter().flat_map(|(_, held)| held))
+        self.queues.values().flatten().chain(self.graphs.values().flat_map(|(_, held)| held))
     }
 
     pub fn remove_if(&mut self, is_lost: impl Fn(&Block) -> bool) -> Vec<Block> {
         let mut all: Vec<_> = std::mem::take(&mut self.queues).into_values().flatten().collect();
-        all.extend(self.graphs.iter_mut().flat_map(|(_, held)| held.drain(..)));
+        all.extend(self.graphs.values_mut().flat_map(|(_, held)| held.drain(..)));
+        self.behind_graphs = Tally::default();
         let removed = all.extract_if(.., |parked| is_lost(&parked.block)).map(|parked| parked.block).collect();
         all.into_iter().for_each(|parked| self.add(parked));
         removed
     }
 
-    /// Moves on the blocks of graphs that are gone, and gives the queues of all that wait for work.
-    fn queues(&mut self) -> impl Iterator<Item = &VecDeque<Parked>> {
-        let gone: Vec<_> = self.graphs.extract_if(.., |(graph, _)| graph.is_gone()).collect();
-        gone.into_iter().flat_map(|(_, held)| held).for_each(|parked| self.add(parked));
-        self.queues.values()
-    }
-
     /// Whether any block waits for anything but a live graph.
-    pub fn has_queued(&mut self) -> bool {
-        self.queues().next().is_some()
+    pub fn has_queued(&self) -> bool {
+        !self.queues.is_empty()
     }
 
     /// The ticket that comes due first in each queue.
-    pub fn next_tickets(&mut self) -> Vec<Ticket> {
-        self.queues().filter_map(|queue| queue.front()?.tickets.first().cloned()).collect()
+    pub fn next_tickets(&self) -> Vec<Ticket> {
+        self.queues.values().filter_map(|queue| queue.front()?.tickets.first().cloned()).collect()
     }
 
     /// The contexts whose work the parked blocks are waiting for.
-    pub fn awaited(&mut self) -> Vec<&'static Progress> {
-        let tickets = self.queues().flatten().flat_map(|parked| &parked.tickets);
+    pub fn awaited(&self) -> Vec<&'static Progress> {
+        let tickets = self.queues.values().flatten().flat_map(|parked| &parked.tickets);
         let mut awaited: Vec<_> = tickets.filter_map(Ticket::ended_by).collect();
         awaited.sort_by_key(|progress| progress.pool);
         awaited.dedup();
@@ -133,6 +160,6 @@ impl Parking {
         let count = due.len();
         due.into_iter().for_each(|parked| self.add(parked));
         let ready = self.queues.remove(&Queue::Ready).unwrap_or_default();
-        Advanced { requeued: count - ready.len(), ready: ready.into_iter().map(|parked| parked.block).collect() }
+        Advanced { requeued: count - ready.len(), ready: ready.into() }
     }
 }

@@ -2,22 +2,27 @@
 
 use std::sync::Arc;
 
+use super::arenas::{Arenas, Site, Usable};
 use super::block::{Block, Need, Origin};
 use super::budget::{Account, Charge};
 use super::heap::{Heap, HeapId, Lifted};
 use super::heaps::Heaps;
 use super::lanes::Lanes;
 use super::loans::Loans;
-use super::parking::Parking;
+use super::parking::{Parked, Parking};
 use super::quota::{Choice, Quota};
 use super::slack::Slack;
+use super::spare::Piece;
 use super::stitches::Stitches;
+use super::tally::Tally;
 use super::whole_blocks::{Freed, Whole, WholeBlocks};
 use crate::base::{Addr, Device, Kind, Size};
 use crate::driver::PageHandle;
 use crate::observe::{Counters, Stats, ThreadCounters};
+use crate::pool::order::graph::Graph;
 use crate::pool::order::progress::Progress;
 use crate::pool::order::stream::Stream;
+use crate::pool::order::ticket::Ticket;
 use crate::ranges::{Effort, Lane, NodeId, Tick};
 use crate::source::Source;
 
@@ -30,6 +35,9 @@ pub struct State {
     lanes: Lanes,
     parking: Parking,
     loans: Loans,
+    arenas: Arenas,
+    /// The most that graphs have kept, as seen at the end of each.
+    graph_peaks: Tally,
     /// Blocks that were freed once CUDA may have been torn down. They are never used again, and no deleter is run.
     leaked: Vec<Block>,
     /// A kind's held bytes are its extents, its whole blocks, its direct and adopted blocks, and its victims.
@@ -50,9 +58,12 @@ impl State {
     pub fn new(progress: &'static Progress, device: Option<Device>) -> Self {
         let (heaps, stitches, whole_blocks, lanes, parking, loans, leaked, counters, slacks, threads) =
             Default::default();
+        let (arenas, graph_peaks) = Default::default();
         Self {
             progress,
             device,
+            arenas,
+            graph_peaks,
             heaps,
             stitches,
             whole_blocks,
@@ -99,7 +110,9 @@ impl State {
         &self.parking
     }
 
+    /// Brought up to date with the graphs that are gone.
     pub fn parking_mut(&mut self) -> &mut Parking {
+        self.end_graphs();
         &mut self.parking
     }
 
@@ -178,12 +191,14 @@ impl State {
 
     pub fn stats(&self, kind: Kind) -> Stats {
         let threads = if kind == Kind::Device { &self.threads[..] } else { &[] };
-        self.counters[kind as usize].stats(threads.iter().map(|thread| &**thread))
+        let stats = self.counters[kind as usize].stats(threads.iter().map(|thread| &**thread));
+        Stats { graph_bytes: self.graph_size(kind).0, ..stats }
     }
 
-    /// How much of `kind` the slack allows to be held, once `size` more is active.
+    /// How much of `kind` the slack allows to be held, once `size` more is active. What graphs keep is not slack.
     pub fn allowed(&self, kind: Kind, size: Size) -> Size {
         self.slacks[kind as usize].allowed(kind, self.counters[kind as usize].high_water_with(size))
+            + self.graph_size(kind)
     }
 
     /// By how much growing by `size` would pass the slack.
@@ -256,6 +271,7 @@ impl State {
 
     /// Forgets the parked and leaked blocks that a reset has taken, and returns them.
     pub fn remove_lost(&mut self) -> Vec<Block> {
+        self.arenas.remove_lost(&mut self.heaps);
         let mut lost = self.parking.remove_if(|block| !block.survives_reset());
         lost.extend(self.leaked.extract_if(.., |block| !block.survives_reset()));
         self.loans.remove_lost(&mut lost);
@@ -293,6 +309,89 @@ impl State {
 
     pub fn prune_streams(&mut self) {
         self.lanes.prune(|lane| self.heaps.iter().any(|(_, heap)| heap.ranges.has_any(lane)));
+    }
+}
+
+/// What graphs keep.
+impl State {
+    pub fn arenas(&self) -> &Arenas {
+        &self.arenas
+    }
+
+    /// The arenas, and what their memory lies in.
+    pub fn scratch_parts(&mut self) -> (&mut Arenas, &mut Heaps, &mut Stitches) {
+        (&mut self.arenas, &mut self.heaps, &mut self.stitches)
+    }
+
+    pub fn usable(&mut self, site: Site) -> Option<Usable<'_>> {
+        self.arenas.usable(&mut self.heaps, site)
+    }
+
+    /// Scratch, and the blocks that are parked behind a graph.
+    pub fn graph_size(&self, kind: Kind) -> Size {
+        self.arenas.size(kind) + self.parking.behind_graphs(kind)
+    }
+
+    pub fn graph_peak(&self, kind: Kind) -> Size {
+        self.graph_peaks.of(kind).max(self.graph_size(kind))
+    }
+
+    pub fn block_of(&self, piece: Piece) -> Block {
+        match piece {
+            Piece::Range(heap, node) => self.block(heap, node),
+            Piece::Whole(whole) => whole.block(self.progress.pool),
+        }
+    }
+
+    /// Ends a block, and gives the memory behind it. Its addresses stay valid for `graph`.
+    pub fn pieces_for(&mut self, block: &Block, graph: Option<&Graph>) -> Vec<Piece> {
+        match block.origin {
+            Origin::Heap(heap, node) => vec![Piece::Range(heap, node)],
+            Origin::Stitched => {
+                graph.inspect(|graph| self.stitches.keep_for(block.address, graph));
+                let nodes = self.stitches.dissolve(block.address, None, self.progress.advance());
+                nodes.into_iter().map(|node| Piece::Range(HeapId::LARGE_PAGES, node)).collect()
+            }
+            Origin::Whole => vec![Piece::Whole(Whole::of(block))],
+            Origin::Direct | Origin::Adopted(_) => unreachable!("such a block is never scratch"),
+        }
+    }
+
+    /// Gives pieces to a site; to anyone, if all graphs of its arena are gone.
+    pub fn keep_scratch(&mut self, site: Site, pieces: &[Piece]) {
+        match self.usable(site) {
+            Some(mut usable) => pieces.iter().for_each(|&piece| usable.own.add(&mut usable.ground, piece)),
+            None => pieces.iter().for_each(|&piece| self.put(&self.block_of(piece), None)),
+        }
+    }
+
+    /// Takes a block whose tickets are done back into its arena, or else gives it to the caller.
+    pub fn return_to_arena(&mut self, Parked { block, arena, .. }: Parked) -> Option<Block> {
+        let Some(arena) = arena.filter(|&arena| self.arenas.has(arena)) else { return Some(block) };
+        if self.loans.expects(block.address) {
+            // An importer may still use it, so it is no scratch. It leaves the arena once the present graphs are gone.
+            let graphs = self.arenas.captures_in(arena).filter_map(|capture| self.parking.graph(capture));
+            let tickets = graphs.map(Ticket::Graph).collect();
+            self.parking.add(Parked { block, tickets, arena: None });
+            return None;
+        }
+        for piece in self.pieces_for(&block, None) {
+            self.arenas.add_common(&mut self.heaps, arena, piece);
+        }
+        None
+    }
+
+    /// Lets go of what was kept for graphs that are gone.
+    pub fn end_graphs(&mut self) {
+        while let Some(capture) = self.parking.next_gone() {
+            for kind in Kind::ALL {
+                self.graph_peaks.add(kind, self.graph_size(kind).saturating_sub(self.graph_peaks.of(kind)));
+            }
+            self.parking.end_graph(capture);
+            for piece in self.arenas.end_graph(&mut self.heaps, capture) {
+                self.put(&self.block_of(piece), None);
+            }
+        }
     }
 }
 

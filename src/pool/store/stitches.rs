@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::heap::Heap;
 use crate::base::{Addr, Size};
 use crate::driver::PageHandle;
+use crate::pool::order::graph::Graph;
 use crate::pool::order::stream::Stream;
 use crate::ranges::{LARGEST_SMALL, Lane, NodeId, Tick};
 
@@ -35,6 +36,8 @@ pub struct Stitch {
     /// In the order in which they are mapped from `start` on.
     pub pages: Vec<Page>,
     pub state: Use,
+    /// Those that use its addresses as scratch. It stays mapped while any of them lives.
+    pub graphs: Vec<Graph>,
 }
 
 /// What no work uses any more, and the driver has still to be told of.
@@ -155,6 +158,13 @@ impl Stitches {
         }
     }
 
+    /// Keeps the live stitch at `start` mapped for as long as `graph` lives.
+    pub fn keep_for(&mut self, start: Addr, graph: &Graph) {
+        let stitch = self.0.iter_mut().rfind(|stitch| stitch.start == start).expect("a live stitch is listed");
+        stitch.graphs.retain(|known| known.capture != graph.capture && !known.is_gone());
+        stitch.graphs.push(graph.clone());
+    }
+
     /// Cuts every stitch short of a page that is to be given back. The page is clean, and a block uses a stitch from its
     /// start, so no work can be pending on that page or on any after it.
     pub fn cut_short(&mut self, home: Addr, leftovers: &mut Vec<Leftover>) {
@@ -168,7 +178,8 @@ impl Stitches {
 
     /// The idle stitches beyond the bound, longest unused first, with what must finish before each is unmapped.
     pub fn surplus(&self) -> Vec<(Tick, Option<Arc<Stream>>, Addr)> {
-        let idle = self.0.iter().filter_map(|stitch| match &stitch.state {
+        let unkept = self.0.iter().filter(|stitch| stitch.graphs.iter().all(Graph::is_gone));
+        let idle = unkept.filter_map(|stitch| match &stitch.state {
             Use::Idle(tick, stream) => Some((*tick, stream.clone(), stitch.start)),
             Use::Live(_) => None,
         });

@@ -51,7 +51,7 @@ fn the_check_finds_a_block_in_no_state_or_in_two() {
 
         let block = pool.lock().block(listing.entry.home().heap(), listing.entry.node());
         let tickets = vec![Ticket::Context(pool.progress, Tick::END)];
-        pool.lock().parking_mut().add(Parked { block, tickets, scratch: None });
+        pool.lock().parking_mut().add(Parked { block, tickets, arena: None });
         assert!(complaint(Moment::Busy).contains("is both live and plain and parked"));
         pool.lock().parking_mut().remove_if(|_| true);
         give(address, None).unwrap();
