@@ -121,8 +121,9 @@ CASE(stitches_of_a_graph_stay_mapped, "sim") {
     give_on(stream, between);
     graphs.push_back(finish_capture(stream));
   }
-  CHECK_GE(device_stats().page_moves, 140 * 4);
   OK(pool_trim(0, 0));
+  // Each graph has five pages, and four of them a second time.
+  CHECK_EQ(sim::live().mappings, 140 * (5 + 4));
   for (cu::GraphExec graph : graphs) launch_and_destroy(graph, stream);
   check_graphs_let_go();
 }
