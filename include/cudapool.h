@@ -290,7 +290,11 @@ typedef struct pool_pointee_t {
    * It was allocated in a graph capture.
    */
   int was_captured;
-  uint64_t reserved[4];
+  /**
+   * It is another process's, and was opened by IPC.
+   */
+  int is_imported;
+  int reserved[7];
 } pool_pointee_t;
 
 /**
@@ -977,11 +981,6 @@ pool_status pool_ipc_get_mem_handle(void *handle, const void *ptr);
  * `cudaIpcOpenMemHandle` for a handle from `pool_ipc_get_mem_handle`, or from the driver.
  */
 pool_status pool_ipc_open_mem_handle(void **ptr, const void *handle);
-
-/**
- * Non-zero if `ptr` lies in memory of another process that the pool has mapped.
- */
-int pool_ipc_is_imported(const void *ptr);
 
 /**
  * Undoes one `pool_ipc_open` or `pool_ipc_open_mem_handle`, after waiting for the context that opened it.

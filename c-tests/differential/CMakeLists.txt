@@ -30,3 +30,5 @@ differential_test(repeats sim)
 differential_test(simulator gpu LD_LIBRARY_PATH=${CUDAPOOL_SIM_DIR})
 # These answers depend on the card.
 set_property(TEST gpu.differential.simulator APPEND PROPERTY ENVIRONMENT "IGNORE= (rdma|decompress)=[^ ]*")
+
+differential_preload_tests()

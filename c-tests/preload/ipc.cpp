@@ -244,6 +244,11 @@ CASE(preload_keeps_an_import_past_its_exporters_exit, "sim gpu backings") {
   OK(cu::IpcOpenMemHandle(&again, handles[0], lazy_peer_access));
   CHECK_EQ(again, early);
   CHECK(holds(early, 2, KiB));
+  void *start;
+  size_t size;
+  OK(cu::MemGetAddressRange(&start, &size, offset(early, KiB - 1)));
+  CHECK(start == early && size == KiB);
+  CHECK_NE(cu::MemGetAddressRange(&start, &size, offset(early, KiB)), 0);
   for (void *block : {early, again}) OK(cu::IpcCloseMemHandle(block));
 }
 

@@ -33,7 +33,9 @@ pub struct pool_pointee_t {
     pub sync_memops: c_int,
     /// It was allocated in a graph capture.
     pub was_captured: c_int,
-    pub reserved: [u64; 4],
+    /// It is another process's, and was opened by IPC.
+    pub is_imported: c_int,
+    pub reserved: [c_int; 7],
 }
 
 /// Promises that the pool is told of every capture, new context, context's end and peer from now on, through the
@@ -78,7 +80,8 @@ pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_p
         is_pages: 0,
         sync_memops: 0,
         was_captured: 0,
-        reserved: [0; 4],
+        is_imported: 0,
+        reserved: [0; 7],
     };
     guard(|| {
         // SAFETY: the header's rules.
@@ -94,6 +97,7 @@ pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_p
                 is_pages: block.is_pages.into(),
                 sync_memops: block.sync_memops.into(),
                 was_captured: block.was_captured.into(),
+                is_imported: block.is_imported.into(),
                 ..FOREIGN
             },
         });

@@ -1,6 +1,6 @@
 //! References, adopting, detaching and IPC.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
 use super::boundary::{self, Out, UserData, guard, input};
 use super::memory::pool_free;
@@ -98,12 +98,6 @@ pub unsafe extern "C" fn pool_ipc_open_mem_handle(ptr: *mut *mut c_void, handle:
         let (out, handle) = unsafe { (Out::new(ptr, "ptr")?, input(handle.cast(), "handle")) };
         out.set_block(handle.and_then(|&handle| pool::ipc_open_handle(handle)))
     })
-}
-
-/// Non-zero if `ptr` lies in memory of another process that the pool has mapped.
-#[unsafe(no_mangle)]
-pub extern "C" fn pool_ipc_is_imported(ptr: *const c_void) -> c_int {
-    std::panic::catch_unwind(|| pool::is_imported(ptr as Address)).unwrap_or_default().into()
 }
 
 /// Undoes one `pool_ipc_open` or `pool_ipc_open_mem_handle`, after waiting for the context that opened it.

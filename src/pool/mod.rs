@@ -42,7 +42,7 @@ pub use calls::contexts::{
 pub use calls::describe::{Pointee, buffer_id, describe, note_sync_memops};
 pub use calls::free::free;
 pub use calls::group::Group;
-pub use calls::imports::{ipc_close, is_imported};
+pub use calls::imports::ipc_close;
 pub use calls::inspect::{
     Breakdown, breakdown, kind_of, kind_stats, name_usage, query, releasable, reset_peaks, scope_usage, stats,
 };

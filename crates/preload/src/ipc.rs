@@ -4,7 +4,7 @@ use std::ffi::c_uint;
 
 use crate::cuda::{INVALID_CONTEXT, INVALID_VALUE, IPC_LAZY_PEER_ACCESS, IpcHandle, Ptr, SUCCESS, Status};
 use crate::driver;
-use crate::pool::{Kind, Pool};
+use crate::pool::{Kind, Pointee, Pool};
 
 /// The pool, if there is a context. The runtime depends on the driver's error for a missing one.
 fn pool() -> Option<&'static Pool> {
@@ -45,7 +45,7 @@ pub fn open(driver: impl Fn() -> Status, out: Option<&mut Ptr>, mut handle: IpcH
 /// # Safety
 /// The program must be done with the block.
 pub unsafe fn close(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
-    match pool().filter(|pool| (pool.ipc_is_imported)(ptr) != 0) {
+    match pool().filter(|pool| pool.describe(ptr).what != Pointee::FOREIGN) {
         // SAFETY: the caller's promise.
         Some(pool) => unsafe { (pool.ipc_close)(ptr) },
         None => driver(),

@@ -139,7 +139,7 @@ unsafe fn correct(pool: &Pool, block: &Pointee, which: c_int, out: Ptr) -> Statu
             return status;
         }
         cuda::POINTER_CONTEXT if is_pages => word(block.context.addr()),
-        cuda::IS_LEGACY_IPC_CAPABLE if is_pages => flag(1),
+        cuda::IS_LEGACY_IPC_CAPABLE if is_pages && block.is_imported == 0 => flag(1),
         cuda::ALLOWED_HANDLE_TYPES if is_pages => word(0),
         _ => {}
     }

@@ -80,7 +80,8 @@ pub struct Pointee {
     pub is_pages: c_int,
     pub sync_memops: c_int,
     pub was_captured: c_int,
-    reserved: [u64; 4],
+    pub is_imported: c_int,
+    reserved: [c_int; 7],
 }
 
 impl Pointee {
@@ -92,7 +93,7 @@ impl Pointee {
 crate::abi::same_layout! {
     Pointee = capi::pool_pointee_t {
         base = base, size = size, context = context, stand_in = stand_in, what = what, is_pages = is_pages,
-        sync_memops = sync_memops, was_captured = was_captured, reserved = reserved
+        sync_memops = sync_memops, was_captured = was_captured, is_imported = is_imported, reserved = reserved
     }
     Request = capi::pool_request_t {
         size = size, alignment = alignment, name = name, kind = kind, device = device, flags = flags,
@@ -172,7 +173,6 @@ functions! {
     enable_peer_access: extern "C" fn(Device, Device) -> Status,
     ipc_get_mem_handle: unsafe extern "C" fn(Ptr, Ptr) -> Status,
     ipc_open_mem_handle: unsafe extern "C" fn(&mut Ptr, Ptr) -> Status,
-    ipc_is_imported: extern "C" fn(Ptr) -> c_int,
     ipc_close: unsafe extern "C" fn(Ptr) -> Status,
     last_error: extern "C" fn() -> *const c_char,
 }

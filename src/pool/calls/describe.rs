@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::imports::{self, Imported};
 use crate::base::sync::AtomicU64;
 use crate::base::{Addr, Address, Kind, Result, Size};
 use crate::driver::ContextHandle;
@@ -28,6 +29,8 @@ pub struct Description {
     /// As asked for.
     pub size: Size,
     pub is_pages: bool,
+    /// It is another process's.
+    pub is_imported: bool,
     pub sync_memops: bool,
     pub was_captured: bool,
     /// Its context, and an allocation of the pool's own there.
@@ -41,7 +44,13 @@ fn block(pool: PoolId, source: Source, start: Addr, size: Size, attributes: Attr
     }
     let context = pool.context().map(|context| (context.handle, context.anchor()));
     let sync_memops = attributes.sync_memops.unwrap_or(source.kind() == Kind::Managed);
-    Pointee::Block(Description { start, size, is_pages: source == Source::Pages, sync_memops, was_captured, context })
+    let is_pages = source == Source::Pages;
+    Pointee::Block(Description { start, size, is_pages, is_imported: false, sync_memops, was_captured, context })
+}
+
+fn imported(Imported { context, start, size, is_pages, attributes }: Imported) -> Pointee {
+    let (context, sync_memops) = (Some((context.handle, context.anchor())), attributes.sync_memops.unwrap_or(false));
+    Pointee::Block(Description { start, size, is_pages, is_imported: true, sync_memops, was_captured: false, context })
 }
 
 /// It never loads the driver.
@@ -65,13 +74,15 @@ pub fn describe(address: Address) -> Pointee {
     }
     drop(table);
     match find::kind_at(address) {
-        None | Some(Kind::System | Kind::Array) => Pointee::Foreign,
+        None => imports::find(address).map_or(Pointee::Foreign, |block| block.map_or(Pointee::Vacant, imported)),
+        Some(Kind::System | Kind::Array) => Pointee::Foreign,
         Some(_) => Pointee::Vacant,
     }
 }
 
-fn update<T>(start: Address, change: impl FnOnce(&mut Attributes) -> T) -> Result<T> {
+fn update<T>(start: Address, change: impl Fn(&mut Attributes) -> T) -> Result<T> {
     details::update(Addr(start), |details| change(&mut details.attributes))
+        .or_else(|| imports::update(Addr(start), &change))
         .ok_or_else(|| find::not_a_block(Addr(start)))
 }
 

@@ -8,6 +8,7 @@ use crate::base::sync::Mutex;
 use crate::base::{Addr, Address, Code, Error, Kind, PerProcess, Result, Size, SpinLock, invalid, rank};
 use crate::driver::{IpcHandle, OrCount};
 use crate::pool::contexts::binding::current_pool;
+use crate::pool::live::details::Attributes;
 use crate::pool::order::context::Context;
 use crate::pool::registry::pool::Pool;
 use crate::sharing::Mapping;
@@ -25,6 +26,7 @@ struct Import {
     mapping: Mapping,
     /// The address that each open returned.
     opens: Vec<Addr>,
+    attributes: Attributes,
 }
 
 /// What to open.
@@ -38,9 +40,9 @@ pub struct Wanted {
 
 impl Import {
     fn open(&mut self, wanted: &Wanted) -> Result<Address> {
-        let Mapping { base, span, start, size, .. } = self.mapping;
-        let (from, room) = if wanted.segment.is_some() { (base, span) } else { (start, size) };
-        if wanted.offset >= room {
+        let Mapping { base, span, start, .. } = self.mapping;
+        let from = if wanted.segment.is_some() { base } else { start };
+        if wanted.offset >= base + span - from {
             return Err(invalid("the handle's offset lies outside its memory"));
         }
         self.opens.push(from + wanted.offset);
@@ -94,6 +96,10 @@ impl Imports {
             self.by_address.range((base, base, 0)..here).rev().chain(self.by_address.range(here..=last(base)))
         })
     }
+
+    fn holding(&self, address: Addr) -> Option<(&Key, &Import)> {
+        self.around(address).find(|(_, it)| address.is_within(it.mapping.start, it.mapping.size))
+    }
 }
 
 static IMPORTS: PerProcess<SpinLock<Imports, rank::Leaf>> = PerProcess::new();
@@ -117,7 +123,7 @@ pub fn open(wanted: &Wanted) -> Result<Address> {
     drop(imports);
     let devices = pool.budget(Kind::Device).users();
     let mapping = Mapping::open(context.driver, wanted.handle, wanted.segment, devices)?;
-    let mut import = Import { source, pool, context, mapping, opens: Vec::new() };
+    let mut import = Import { source, pool, context, mapping, opens: Vec::new(), attributes: Attributes::default() };
     let address = import.open(wanted).inspect_err(|_| _ = import.unmap().or_count())?;
     IMPORTS.get().lock().add(import);
     Ok(address)
@@ -141,9 +147,33 @@ pub fn ipc_close(address: Address) -> Result<()> {
     import.unmap().inspect_err(|_| IMPORTS.get().lock().add(import))
 }
 
-/// Whether memory of another process is mapped at `address`, in an open block or beside one.
-pub fn is_imported(address: Address) -> bool {
-    IMPORTS.get().lock().around(Addr(address)).next().is_some()
+/// An open block.
+pub struct Imported {
+    pub context: Arc<Context>,
+    pub start: Addr,
+    pub size: Size,
+    pub is_pages: bool,
+    pub attributes: Attributes,
+}
+
+/// `None` if no other process's memory is mapped at `address`; `Some(None)` if it is, but beside the open blocks.
+pub fn find(address: Addr) -> Option<Option<Imported>> {
+    let imports = IMPORTS.get().lock();
+    imports.around(address).next()?;
+    Some(imports.holding(address).map(|(_, Import { context, mapping, attributes, .. })| Imported {
+        context: context.clone(),
+        start: mapping.start,
+        size: mapping.size,
+        is_pages: mapping.is_pages(),
+        attributes: *attributes,
+    }))
+}
+
+/// Changes the attributes of the open block at `address`, if there is one.
+pub fn update<T>(address: Addr, change: impl FnOnce(&mut Attributes) -> T) -> Option<T> {
+    let mut imports = IMPORTS.get().lock();
+    let key = *imports.holding(address)?.0;
+    imports.by_address.get_mut(&key).map(|import| change(&mut import.attributes))
 }
 
 /// Closes what was open in contexts that have ended.

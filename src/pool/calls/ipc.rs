@@ -1,5 +1,6 @@
 //! Exporting blocks to other processes, and the forms in which their handles travel.
 
+use super::describe::{Pointee, describe};
 use super::imports::{self, Wanted};
 use super::inspect::query;
 use super::process::start;
@@ -92,7 +93,7 @@ fn with_export<T>(address: Address, look: impl Fn(&mut Export, &BlockInfo) -> T)
     let ((layout, offset), exporter) = (layout(address, &block)?, sharing::exporter()?);
     begin_sharing()?;
     details::update(start, |it| {
-        look(it.export.get_or_insert_with(|| Box::new(Export::new(exporter, layout, offset, it.size))), &block)
+        look(it.export.get_or_insert_with(|| Box::new(Export::new(exporter, layout, offset, it.requested))), &block)
     })
     .ok_or_else(|| find::not_a_block(start))
 }
@@ -120,6 +121,9 @@ pub fn ipc_open(shared: &Shared) -> Result<Address> {
 
 /// `cuIpcGetMemHandle` for a block: the handle opens to its start.
 pub fn ipc_get_handle(address: Address) -> Result<IpcHandle> {
+    if matches!(describe(address), Pointee::Vacant) {
+        return Err(invalid(format!("{address:#x} is not inside a live block of this pool")));
+    }
     with_export(address, |export, _| export.handle())
 }
 
