@@ -18,6 +18,9 @@ function(differential_preload_tests)
   foreach(place sim gpu)
     differential_test(preload ${place} ${preload})
     differential_test(preload.pages ${place} ${preload} CUDAPOOL_BACKING=pages)
+    # The two rows on pages in the table of docs/preload.md.
+    set_property(TEST ${place}.differential.preload.pages APPEND PROPERTY ENVIRONMENT
+      "IGNORE= decompress=[^ ]*" CUDAPOOL_TEST_PAGES=1)
     foreach(mode wait fence driver)
       differential_test(preload.${mode} ${place} ${preload} CUDAPOOL_FREE=${mode})
     endforeach()

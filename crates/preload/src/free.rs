@@ -3,7 +3,7 @@
 //! Every function here is unsafe for the reason that its CUDA twin is: the program must be done with the memory.
 
 use crate::cuda::{CAPTURE_UNSUPPORTED, INVALID_VALUE, NOT_PERMITTED, NOT_SUPPORTED, Ptr, SUCCESS, Status, Stream};
-use crate::pool::{Kind, Pool};
+use crate::pool::{Kind, Pointee, Pool};
 use crate::{capture, driver};
 
 const ON_DEVICE: &[Kind] = &[Kind::DEVICE, Kind::MANAGED];
@@ -22,7 +22,8 @@ pub unsafe fn on_stream(driver: impl Fn() -> Status, ptr: Ptr, stream: Stream) -
     };
     by_owner(driver, ptr, ON_DEVICE, |pool| match (pool.kind_of)(ptr) {
         // The pool could, but the driver refuses, and the program may then free the block another way.
-        Kind::MANAGED => NOT_SUPPORTED,
+        Kind::MANAGED if starts_a_block(pool, ptr) => NOT_SUPPORTED,
+        Kind::MANAGED => INVALID_VALUE,
         _ if !is_captured() => if_permitted(|| free(pool)),
         // A graph can free only what a graph has allocated.
         _ if pool.describe(ptr).was_captured == 0 => INVALID_VALUE,
@@ -38,6 +39,12 @@ pub unsafe fn pinned(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
 pub unsafe fn array(driver: impl Fn() -> Status, array: Ptr) -> Status {
     // SAFETY: the caller gives the array up.
     by_owner(driver, array, &[Kind::ARRAY], |pool| if_permitted(|| unsafe { (pool.array_free)(array) }))
+}
+
+/// Memory that is never cached has no description, and is taken for one.
+fn starts_a_block(pool: &Pool, ptr: Ptr) -> bool {
+    let pointee = pool.describe(ptr);
+    pointee.what == Pointee::FOREIGN || pointee.base == ptr
 }
 
 /// The pool's memory never reaches the driver, even by the wrong call: it might free a whole segment.

@@ -140,6 +140,7 @@ unsafe fn correct(pool: &Pool, block: &Pointee, which: c_int, out: Ptr) -> Statu
         }
         cuda::POINTER_CONTEXT if is_pages => word(block.context.addr()),
         cuda::IS_LEGACY_IPC_CAPABLE if is_pages && block.is_imported == 0 => flag(1),
+        cuda::ACCESS_FLAGS if is_pages && driver::current_context_id().is_err() => flag(cuda::READ_WRITE),
         cuda::ALLOWED_HANDLE_TYPES if is_pages => word(0),
         _ => {}
     }
