@@ -11,6 +11,11 @@ fn pool() -> Option<&'static Pool> {
     driver::current_context_id().ok().and_then(|_| Pool::get())
 }
 
+/// The same, unless the driver's own answers about `ptr` are right.
+fn owner(ptr: Ptr) -> Option<&'static Pool> {
+    pool().filter(|pool| pool.describe(ptr).what != Pointee::FOREIGN)
+}
+
 /// A mistake that the driver would refuse in the same way needs no words.
 fn explain(pool: &Pool, call: &str, status: Status) -> Status {
     if matches!(status, INVALID_VALUE | INVALID_CONTEXT) { status } else { pool.explain(call, status) }
@@ -21,7 +26,7 @@ fn explain(pool: &Pool, call: &str, status: Status) -> Status {
 /// # Safety
 /// `handle` is null or has room for one.
 pub unsafe fn export(driver: impl Fn() -> Status, handle: Ptr, ptr: Ptr) -> Status {
-    match pool().filter(|pool| (pool.kind_of)(ptr) == Kind::DEVICE) {
+    match owner(ptr).filter(|pool| (pool.kind_of)(ptr) == Kind::DEVICE) {
         // SAFETY: the caller's promise.
         Some(pool) => explain(pool, "cudaIpcGetMemHandle", unsafe { (pool.ipc_get_mem_handle)(handle, ptr) }),
         None => driver(),
@@ -45,7 +50,7 @@ pub fn open(driver: impl Fn() -> Status, out: Option<&mut Ptr>, mut handle: IpcH
 /// # Safety
 /// The program must be done with the block.
 pub unsafe fn close(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
-    match pool().filter(|pool| pool.describe(ptr).what != Pointee::FOREIGN) {
+    match owner(ptr) {
         // SAFETY: the caller's promise.
         Some(pool) => unsafe { (pool.ipc_close)(ptr) },
         None => driver(),
