@@ -92,8 +92,8 @@ hooks! {
     [cuPointerGetAttribute](out: Ptr, which: c_int, ptr: Ptr) => pointer::attribute[ptr](out, which, ptr);
     [cuPointerGetAttributes](count: c_uint, which: *const c_int, outs: *const Ptr, ptr: Ptr)
         => pointer::attributes[ptr](count, which, outs, ptr);
-    [cuPointerSetAttribute](value: *const c_uint, which: c_int, ptr: Ptr)
-        => pointer::set_attribute[ptr](value, which, ptr);
+    [cuPointerSetAttribute](value: Ptr, which: c_int, ptr: Ptr)
+        => pointer::set_attribute[ptr](value.cast(), which, ptr);
     [cuMemHostGetFlags, cuMemRetainAllocationHandle](out: Ptr, ptr: Ptr) => pointer::about_kind[ptr](ptr);
     [cuMemHostGetDevicePointer_v2](out: Ptr, ptr: Ptr, flags: c_uint) => pointer::about_kind[ptr](ptr);
 
