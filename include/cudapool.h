@@ -725,14 +725,9 @@ void pool_hook_watch(void);
 pool_status pool_hook_context_created(struct CUctx_st *context);
 
 /**
- * `pool_capture_begin` for the context of `stream` alone. `token` is for `pool_hook_capture_end`.
+ * `pool_capture_begin`, but it waits only for frees in the context of `stream`. If it fails, nothing was announced.
  */
-pool_status pool_hook_capture_begin(struct CUstream_st *stream, int *token);
-
-/**
- * Says that the capture is over, or has failed to begin.
- */
-pool_status pool_hook_capture_end(int token);
+pool_status pool_hook_capture_begin(struct CUstream_st *stream);
 
 /**
  * Says what lies at any pointer. It never loads the driver.
@@ -1050,8 +1045,8 @@ static inline pool_status pool_group_destroy_async_ptsz(struct pool_group_t *gro
   return pool_group_destroy_async(group, pool_per_thread_(stream));
 }
 #define pool_group_destroy_async pool_group_destroy_async_ptsz
-static inline pool_status pool_hook_capture_begin_ptsz(struct CUstream_st *stream, int *token) {
-  return pool_hook_capture_begin(pool_per_thread_(stream), token);
+static inline pool_status pool_hook_capture_begin_ptsz(struct CUstream_st *stream) {
+  return pool_hook_capture_begin(pool_per_thread_(stream));
 }
 #define pool_hook_capture_begin pool_hook_capture_begin_ptsz
 static inline pool_status pool_malloc_async_ptsz(void **ptr, size_t size, struct CUstream_st *stream) {

@@ -196,3 +196,23 @@ CASE(segments_serve_while_there_are_no_addresses, "sim") {
   check_pool_empties();
   CHECK(!query(take_on(stream, MiB)).segment);
 }
+
+CASE(deleter_may_end_its_context, "sim") {
+  const cu::Context primary = cu::open();
+  static cu::Context context;
+  static bool has_ended = false;
+  OK(cu::CtxCreate(&context, 0, 0));
+  const cu::Stream stream = new_stream();
+  void *block;
+  OK(cu::MemAlloc(&block, KiB));
+  const pool_deleter deleter = [](void *, void *) {
+    OK(pool_context_end(context, 0, [](void *) { return has_ended = true, 0; }, nullptr));
+  };
+  OK(pool_adopt(block, KiB, POOL_KIND_DEVICE, deleter, nullptr));
+  Gate gate(stream);
+  give_on(stream, block);
+  gate.open();
+  OK(cu::CtxSetCurrent(primary));
+  OK(pool_clear());
+  CHECK(has_ended);
+}

@@ -123,3 +123,31 @@ CASE(preload_costs_devices_that_are_no_peers_nothing, "sim") {
   cu::open(0);
   CHECK_EQ(calls_for_a_pair(), alone);
 }
+
+// A capture may spread to another context's streams, so no free anywhere may synchronise meanwhile.
+CASE(preload_synchronises_no_context_during_a_capture, "sim") {
+  cu::open();
+  const cu::Stream captured = new_stream();
+  OK(cu::StreamBeginCapture(captured, cu::capture_relaxed));
+  cu::Context second;
+  OK(cu::CtxCreate(&second, 0, 0));
+  give(take(KiB));
+  CHECK_EQ(sim::calls("cuCtxSynchronize"), 0);
+}
+
+CASE(preload_lets_announced_resets_nest_on_two_devices_at_once, "sim") {
+  cu::want_two_devices();
+  const auto reset_often = [](int device) {
+    const auto reset = [](void *device) { return cu::DevicePrimaryCtxReset(*static_cast<int *>(device)); };
+    for (int round = 0; round < 200; round++) {
+      cu::open(device);
+      take(KiB);
+      OK(pool_context_end(nullptr, device, reset, &device));
+      CHECK_EQ(device_stats(device).held_bytes, 0);
+    }
+  };
+  cu::open();
+  std::thread other(reset_often, 1);
+  reset_often(0);
+  other.join();
+}

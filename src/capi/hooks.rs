@@ -5,9 +5,9 @@ use std::ptr::null_mut;
 
 use super::boundary::{self, Out, guard};
 use super::types::*;
-use crate::base::{Address, invalid};
+use crate::base::Address;
 use crate::driver::ContextHandle;
-use crate::pool::{self, CaptureToken, Pointee};
+use crate::pool::{self, Pointee};
 
 /// The driver's own answers about the pointer are right.
 pub const POOL_POINTEE_FOREIGN: c_int = 0;
@@ -52,20 +52,11 @@ pub unsafe extern "C" fn pool_hook_context_created(context: *mut CUctx_st) -> po
     guard(|| pool::note_context(unsafe { ContextHandle::from_raw(context.cast()) }))
 }
 
-/// `pool_capture_begin` for the context of `stream` alone. `token` is for `pool_hook_capture_end`.
+/// `pool_capture_begin`, but it waits only for frees in the context of `stream`. If it fails, nothing was announced.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_hook_capture_begin(stream: *mut CUstream_st, token: *mut c_int) -> pool_status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (out, stream) = unsafe { (Out::new(token, "token")?, boundary::stream(stream)) };
-        pool::capture_begin_on(stream).map(|token| out.set(token.0.into()))
-    })
-}
-
-/// Says that the capture is over, or has failed to begin.
-#[unsafe(no_mangle)]
-pub extern "C" fn pool_hook_capture_end(token: c_int) -> pool_status {
-    guard(|| pool::capture_end_on(CaptureToken(token.try_into().map_err(|_| invalid("no capture has that token"))?)))
+pub unsafe extern "C" fn pool_hook_capture_begin(stream: *mut CUstream_st) -> pool_status {
+    // SAFETY: the header's rules.
+    guard(|| pool::capture_begin_on(unsafe { boundary::stream(stream) }))
 }
 
 /// Says what lies at any pointer. It never loads the driver.

@@ -36,8 +36,8 @@ mod thread;
 pub use calls::allocate::{allocate, allocate_array, allocate_pitched, reserve};
 pub use calls::arena::{Arena, use_arena};
 pub use calls::contexts::{
-    CaptureToken, Ending, add_context, capture_begin_on, capture_end_on, check_contexts, enable_peer_access,
-    end_context, note_context, wait_for_owner, with_context,
+    Ending, add_context, capture_begin_on, check_contexts, enable_peer_access, end_context, note_context,
+    wait_for_owner, with_context,
 };
 pub use calls::describe::{Pointee, buffer_id, describe, note_sync_memops};
 pub use calls::free::free;

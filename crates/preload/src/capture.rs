@@ -1,6 +1,5 @@
 //! Graph captures. The pool's usual wait in a free would break a capture on another thread, so it is told of each.
 
-use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -8,16 +7,12 @@ use crate::cuda::{Ptr, SUCCESS, Status, Stream};
 use crate::driver;
 use crate::pool::Pool;
 
-/// The token of a capture whose context the pool could not take on.
-const EVERYWHERE: c_int = -1;
-
 /// A capture that the pool has been told of. Dropping it tells the pool that it is over.
 struct Capture {
     pool: &'static Pool,
     stream: Stream,
     thread: libc::pthread_t,
     context: Option<Context>,
-    token: c_int,
 }
 
 /// One life of a context. A reset keeps the handle and changes the id.
@@ -41,11 +36,7 @@ impl Context {
 
 impl Drop for Capture {
     fn drop(&mut self) {
-        if self.token == EVERYWHERE {
-            (self.pool.capture_end)()
-        } else {
-            (self.pool.hook_capture_end)(self.token)
-        };
+        (self.pool.capture_end)();
     }
 }
 
@@ -106,14 +97,13 @@ fn this_thread() -> libc::pthread_t {
 /// `stream` is the stream that `driver` passes on.
 pub unsafe fn begin(driver: impl Fn() -> Status, stream: Stream) -> Status {
     let Some(pool) = Pool::get() else { return driver() };
-    let mut token = EVERYWHERE;
     // SAFETY: the program is about to give this stream to the driver.
     let context = unsafe { Context::of(stream) };
     // SAFETY: as above.
-    if context.is_none() || unsafe { (pool.hook_capture_begin)(stream, &mut token) } != SUCCESS {
+    if context.is_none() || unsafe { (pool.hook_capture_begin)(stream) } != SUCCESS {
         (pool.capture_begin)();
     }
-    let capture = Capture { pool, stream, thread: this_thread(), context, token };
+    let capture = Capture { pool, stream, thread: this_thread(), context };
     let status = driver();
     if status == SUCCESS {
         // An earlier capture under this handle went down with its thread.

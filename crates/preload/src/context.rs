@@ -1,23 +1,26 @@
 //! Tells the pool of contexts that come and go, and of which can reach each other's memory.
 
+use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::{Mutex, PoisonError};
 
 use crate::cuda::{Device, Ptr, SUCCESS, Status};
 use crate::pool::{CURRENT_DEVICE, Pool};
-use crate::{capture, driver, pressure};
+use crate::{capture, driver, fork, pressure};
 
 /// What is known of a device's primary context.
 struct Primary {
     handle: AtomicPtr<libc::c_void>,
     /// The program has at least this many references.
     references: AtomicU32,
-    greens_made: AtomicU32,
+    /// Releases in flight that are known not to be the last.
+    releasing: AtomicU32,
 }
 
 static PRIMARIES: [Primary; 64] = [const {
-    Primary { handle: AtomicPtr::new(null_mut()), references: AtomicU32::new(0), greens_made: AtomicU32::new(0) }
+    Primary { handle: AtomicPtr::new(null_mut()), references: AtomicU32::new(0), releasing: AtomicU32::new(0) }
 }; _];
 
 fn primary(device: Device) -> Option<&'static Primary> {
@@ -87,27 +90,44 @@ pub fn reset(driver: impl Fn() -> Status, device: Device) -> Status {
 
 /// Libraries retain and release all the time. Unless it may be the last, a release waits for nothing of the pool's.
 pub fn release(driver: impl Fn() -> Status, device: Device) -> Status {
-    let is_one_of_several = |it: &&Primary| {
-        it.references.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok_and(|count| count > 1)
-    };
-    let Some(primary) = primary(device).filter(is_one_of_several) else { return reset(driver, device) };
-    let status = driver();
-    // Another thread's release may have overtaken this one, and made it the last after all.
-    if primary.references.load(SeqCst) == 0 { reset(|| status, device) } else { status }
+    let Some(primary) = primary(device) else { return driver() };
+    primary.releasing.fetch_add(1, SeqCst);
+    let references = primary.references.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+    let status = references.is_ok_and(|count| count > 1).then(&driver);
+    primary.releasing.fetch_sub(1, SeqCst);
+    status.unwrap_or_else(|| {
+        // Were this one to overtake another, that would be the last.
+        while primary.releasing.load(SeqCst) != 0 {
+            std::thread::yield_now();
+        }
+        reset(driver, device)
+    })
 }
 
-pub fn create_green(driver: impl Fn() -> Status, device: Device) -> Status {
-    primary(device).inspect(|primary| _ = primary.greens_made.fetch_add(1, SeqCst));
-    pressure::retry(driver)
+/// # Safety
+/// `out` is where `driver` puts the green context.
+pub unsafe fn create_green(driver: impl Fn() -> Status, out: *mut Ptr, device: Device) -> Status {
+    let status = pressure::retry(driver);
+    // SAFETY: passed on from the caller.
+    if let (SUCCESS, Some(green)) = (status, unsafe { out.as_ref() }) {
+        with_greens(|greens| greens.insert(green.addr(), device));
+    }
+    status
 }
 
 /// A green context holds a reference to its primary one, which may be the last.
-pub fn destroy_green(driver: impl Fn() -> Status) -> Status {
-    let may_end = |primary: &Primary| primary.greens_made.load(SeqCst) != 0 && primary.references.load(SeqCst) == 0;
-    match PRIMARIES.iter().position(may_end) {
-        Some(device) => reset(driver, device as Device),
+pub fn destroy_green(driver: impl Fn() -> Status, green: Ptr) -> Status {
+    let may_end = |&device: &Device| primary(device).is_some_and(|primary| primary.references.load(SeqCst) == 0);
+    match with_greens(|greens| greens.remove(&green.addr())).filter(may_end) {
+        Some(device) => reset(driver, device),
         None => driver(),
     }
+}
+
+/// The device of each live green context.
+fn with_greens<T>(action: impl FnOnce(&mut BTreeMap<usize, Device>) -> T) -> T {
+    static GREENS: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+    fork::while_none_starts(|| action(&mut GREENS.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
 /// `cuCtxEnablePeerAccess`: the current context may now reach the memory of `owner`.

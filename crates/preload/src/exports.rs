@@ -109,8 +109,8 @@ hooks! {
         => context::create(out);
     [cuCtxCreate_v4](out: *mut Ptr, parameters: Ptr, flags: c_uint, device: Device) => context::create(out);
     [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach](handle: Ptr) => context::destroy(handle);
-    [cuGreenCtxCreate](out: Ptr, resources: Ptr, device: Device, flags: c_uint) => context::create_green(device);
-    [cuGreenCtxDestroy](handle: Ptr) => context::destroy_green();
+    [cuGreenCtxCreate](out: *mut Ptr, resources: Ptr, device: Device, flags: c_uint) => context::create_green(out, device);
+    [cuGreenCtxDestroy](handle: Ptr) => context::destroy_green(handle);
     [cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2](device: Device) => context::reset(device);
     [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Device) => context::release(device);
     [cuCtxEnablePeerAccess](owner: Ptr, flags: c_uint) => context::enable_peer_access(owner);

@@ -2,7 +2,7 @@
 
 use super::imports;
 use super::process::start;
-use crate::base::{Addr, Address, Code, Device, Error, Result, invalid, rank};
+use crate::base::{Addr, Address, Code, Device, Error, Result, rank};
 use crate::driver::{ContextHandle, Driver, OrCount, StreamHandle, driver};
 use crate::observe;
 use crate::pool::backing::mapping::Mapper;
@@ -52,26 +52,20 @@ pub fn end_context<T>(ending: Ending, end: impl FnOnce() -> T) -> T {
         Ending::Context(handle) => bound_pools().find(|(_, it)| it.handle == handle).and_then(|(pool, _)| pool.device),
         Ending::Device(device) => device.or_else(|| device_or_current(None).or_count()),
     };
-    let shut = device.and_then(Door::of).and_then(Door::shut);
+    let door = device.and_then(Door::of);
+    let shut = door.and_then(Door::shut);
     let result = rank::call_user(end);
     drop(shut);
-    check_contexts().or_count();
+    // Under the preload this may run inside the program's own announcement, which checks once the door is open.
+    if !door.is_some_and(Door::is_kept_by_this_thread) {
+        check_contexts().or_count();
+    }
     result
 }
 
-/// Names the gate of a capture that has been announced.
-pub struct CaptureToken(pub u16);
-
-/// Says that a capture is about to begin on `stream`. Only calls into that stream's context are waited for and held off.
-pub fn capture_begin_on(stream: StreamHandle) -> Result<CaptureToken> {
-    let pool = pool_of(Some(driver()?.stream_context(stream)?))?;
-    pool.progress.gate.0.capture_begin();
-    Ok(CaptureToken(pool.id.0))
-}
-
-pub fn capture_end_on(token: CaptureToken) -> Result<()> {
-    let pool = pools().find(|pool| pool.id.0 == token.0).ok_or_else(|| invalid("no capture has that token"))?;
-    pool.progress.gate.0.capture_end()
+/// Like `capture_begin`, but it waits only for calls into the context of `stream`.
+pub fn capture_begin_on(stream: StreamHandle) -> Result<()> {
+    pool_of(Some(driver()?.stream_context(stream)?)).map(|pool| pool.progress.calls.0.give_way_to_capture())
 }
 
 /// Forgets the memory of contexts that were reset or destroyed, and gives back their idle pages.

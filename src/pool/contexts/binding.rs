@@ -115,7 +115,10 @@ fn bind_new(driver: &'static Driver, id: ContextId) -> Result<Bound> {
 /// The binding lock must be held.
 fn unbind_dead() -> Result<()> {
     for (pool, context) in bound_pools() {
-        if !context.is_alive()? {
+        // The thread that has shut a door may need the binding lock, and looks for itself once it has opened it.
+        if let Some(_visit) = pool.device.and_then(Door::of).and_then(Door::try_visit)
+            && !context.is_alive()?
+        {
             reset::forget_context(pool);
             mode::note_context_ended();
         }

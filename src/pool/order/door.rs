@@ -2,6 +2,7 @@
 //!
 //! A thread's own context is the program's to keep alive. To use any other, the pool *visits*.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use crate::base::{Device, MOST_DEVICES, PerProcess};
 
 const SHUT: usize = usize::MAX;
 const NAP: Duration = Duration::from_micros(50);
-/// For how many naps a visitor lets a thread that wants to shut go first. It cannot do so for good: that thread may be
-/// waiting for this one's outer visit.
+/// For how many naps a visitor lets a thread that wants to shut go first. It cannot do so for good: a visitor may be
+/// waiting for a lock that this one holds.
 const COURTESY: u32 = 200;
 
 #[derive(Default)]
@@ -32,6 +33,8 @@ impl Default for Doors {
     }
 }
 
+thread_local!(static OWN_VISITS: Cell<u32> = const { Cell::new(0) });
+
 pub struct Visit(&'static Door);
 pub struct Shut(&'static Door);
 
@@ -42,17 +45,24 @@ impl Door {
         DOORS.get().0.get(device.0 as usize)
     }
 
-    fn is_kept_by_this_thread(&self) -> bool {
+    pub fn is_kept_by_this_thread(&self) -> bool {
         self.keeper.load(Relaxed) == ThreadId::current().number()
+    }
+
+    /// `None` while the door is shut.
+    pub fn try_visit(&'static self) -> Option<Visit> {
+        self.visits.fetch_update(AcqRel, Acquire, |visits| visits.checked_add(1)).ok()?;
+        OWN_VISITS.set(OWN_VISITS.get() + 1);
+        Some(Visit(self))
     }
 
     /// Waits while the door is shut. `None` if this thread has shut it.
     pub fn visit(&'static self) -> Option<Visit> {
         let mut naps = 0;
         while !self.is_kept_by_this_thread() {
-            let may_try = naps >= COURTESY || self.waiting_to_shut.load(Relaxed) == 0;
-            if may_try && self.visits.fetch_update(AcqRel, Acquire, |visits| visits.checked_add(1)).is_ok() {
-                return Some(Visit(self));
+            let may_try = naps >= COURTESY || OWN_VISITS.get() != 0 || self.waiting_to_shut.load(Relaxed) == 0;
+            if let Some(visit) = may_try.then(|| self.try_visit()).flatten() {
+                return Some(visit);
             }
             sync::sleep(NAP);
             naps = naps.saturating_add(1);
@@ -60,9 +70,9 @@ impl Door {
         None
     }
 
-    /// Waits until nobody is visiting. `None` if this thread has shut it already.
+    /// Waits until nobody is visiting. `None` if this thread has shut it already, or is itself visiting, as in a deleter.
     pub fn shut(&'static self) -> Option<Shut> {
-        if self.is_kept_by_this_thread() {
+        if self.is_kept_by_this_thread() || OWN_VISITS.get() != 0 {
             return None;
         }
         self.waiting_to_shut.fetch_add(1, Relaxed);
@@ -77,6 +87,7 @@ impl Door {
 
 impl Drop for Visit {
     fn drop(&mut self) {
+        OWN_VISITS.set(OWN_VISITS.get() - 1);
         self.0.visits.fetch_sub(1, Release);
     }
 }

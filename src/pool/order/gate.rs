@@ -8,49 +8,49 @@ use crate::base::sync::{self, AtomicBool, AtomicUsize};
 use crate::base::{Code, PerProcess, Result, invalid, warn};
 use crate::options::{self, FreeMode};
 
-/// Each side counts itself in and then looks at the other's count, so at least one sees the other.
+/// Calls in flight that would break a capture. Such a call counts itself in and then looks at the captures, and a
+/// capture does the reverse, so at least one sees the other.
 #[derive(Default)]
-pub struct Gate {
+pub struct Calls(AtomicUsize);
+
+/// A capture can spread to other contexts through events, so one anywhere holds off new calls everywhere.
+#[derive(Default)]
+struct Gate {
     captures: AtomicUsize,
-    calls: AtomicUsize,
+    calls: Calls,
 }
 
-/// For captures whose context is not known. Each pool has a gate of its own too.
-static EVERYWHERE: PerProcess<Gate> = PerProcess::new();
+static GATE: PerProcess<Gate> = PerProcess::new();
 static IS_WATCHED: AtomicBool = AtomicBool::new(false);
 /// A capture that nobody announced has been broken, so there may be more.
 static HAS_BROKEN_ONE: AtomicBool = AtomicBool::new(false);
 
-impl Gate {
-    /// It returns once no call that would break a capture is in flight.
-    pub fn capture_begin(&self) {
-        self.captures.fetch_add(1, SeqCst);
-        while self.calls.load(SeqCst) != 0 {
+impl Calls {
+    /// Announces a capture, and returns once none of these calls is in flight.
+    pub fn give_way_to_capture(&self) {
+        GATE.get().captures.fetch_add(1, SeqCst);
+        while self.0.load(SeqCst) != 0 {
             sync::sleep(Duration::from_micros(20));
         }
     }
 
-    pub fn capture_end(&self) -> Result<()> {
-        let ended = self.captures.fetch_update(SeqCst, SeqCst, |captures| captures.checked_sub(1));
-        ended.map(drop).map_err(|_| invalid("no capture was announced"))
-    }
-
-    fn pass<T>(&self, call: impl FnOnce() -> Option<T>) -> Option<T> {
-        self.calls.fetch_add(1, SeqCst);
-        let result = (self.captures.load(SeqCst) == 0).then(call).flatten();
-        self.calls.fetch_sub(1, SeqCst);
+    fn count<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.0.fetch_add(1, SeqCst);
+        let result = call();
+        self.0.fetch_sub(1, SeqCst);
         result
     }
 }
 
 /// Says that a graph capture is about to begin. It returns once no wait that would break it is in flight.
 pub fn capture_begin() {
-    EVERYWHERE.get().capture_begin();
+    GATE.get().calls.give_way_to_capture();
 }
 
 /// Says that a capture announced by [`capture_begin`] is over.
 pub fn capture_end() -> Result<()> {
-    EVERYWHERE.get().capture_end()
+    let ended = GATE.get().captures.fetch_update(SeqCst, SeqCst, |captures| captures.checked_sub(1));
+    ended.map(drop).map_err(|_| invalid("no capture was announced"))
 }
 
 /// From now on the pool is *watched*: the preload tells it of every capture, context and peer.
@@ -72,10 +72,11 @@ pub fn knows_of_captures() -> bool {
     is_promised && !HAS_BROKEN_ONE.load(Relaxed)
 }
 
-/// Runs a call that would break a capture in the context of `gate`, unless there may be one. `None` means that it must
-/// be done another way.
-pub fn unless_capturing(gate: &Gate, call: impl FnOnce() -> Result<()>) -> Option<Result<()>> {
-    let result = knows_of_captures().then(|| EVERYWHERE.get().pass(|| gate.pass(|| Some(call())))).flatten();
+/// Runs a call that would break a capture in its context, unless there may be one. `None` means that it must be done
+/// another way. `own` counts that context's calls.
+pub fn unless_capturing(own: &Calls, call: impl FnOnce() -> Result<()>) -> Option<Result<()>> {
+    let gate = Some(GATE.get()).filter(|_| knows_of_captures())?;
+    let result = gate.calls.count(|| own.count(|| (gate.captures.load(SeqCst) == 0).then(call)));
     match result {
         Some(Err(error)) if error.code() == Code::CAPTURE_UNSUPPORTED => {
             if !HAS_BROKEN_ONE.swap(true, Relaxed) {

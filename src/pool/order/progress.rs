@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use super::gate::{Gate, knows_of_captures, unless_capturing};
+use super::gate::{Calls, knows_of_captures, unless_capturing};
 use crate::base::sync::AtomicU64;
 use crate::base::{CachePadded, Result, SpinLock, rank};
 use crate::driver::OrCount;
@@ -24,7 +24,7 @@ pub struct Fences(u64);
 
 pub struct Progress {
     pub pool: PoolId,
-    pub gate: CachePadded<Gate>,
+    pub calls: CachePadded<Calls>,
     /// `None` for system memory, and from a context's end until the device's next one is seen.
     context: SpinLock<Option<Arc<Context>>, rank::Leaf>,
     clock: CachePadded<AtomicU64>,
@@ -40,8 +40,8 @@ struct Queued(Tick, Fences);
 
 impl Progress {
     pub fn new(pool: PoolId) -> Self {
-        let (gate, context, clock, finished, fences, fences_finished) = Default::default();
-        Self { pool, gate, context, clock, finished, fences, fences_finished }
+        let (calls, context, clock, finished, fences, fences_finished) = Default::default();
+        Self { pool, calls, context, clock, finished, fences, fences_finished }
     }
 
     pub fn context(&self) -> Option<Arc<Context>> {
@@ -107,7 +107,7 @@ impl Progress {
     /// Waits as `cudaFree` would. `context` is the pool's. It, or one of its green contexts, must be current.
     pub fn wait_as_free(&self, context: &Context) -> Result<()> {
         let (queued, _entered) = (self.queued(), context.leave_green()?);
-        unless_capturing(&self.gate.0, || context.driver.synchronize_context())
+        unless_capturing(&self.calls.0, || context.driver.synchronize_context())
             .unwrap_or_else(|| context.wait_by_freeing())?;
         self.note_finished(queued);
         Ok(())
@@ -115,7 +115,7 @@ impl Progress {
 
     /// `None` if a fence could break a capture now. `context` is the pool's, and must be current.
     pub fn fence(&self, context: &Context) -> Option<Result<()>> {
-        unless_capturing(&self.gate.0, || {
+        unless_capturing(&self.calls.0, || {
             let event = context.whole_event()?;
             context.driver.record_context(context.handle, event)?;
             self.fences.fetch_add(1, AcqRel);
@@ -129,7 +129,7 @@ impl Progress {
         let queued = self.queued();
         let is_idle = context.driver.has_context_events()
             && knows_of_captures()
-            && is_seen_idle(&context, &self.gate.0).or_count() == Some(true);
+            && is_seen_idle(&context, &self.calls.0).or_count() == Some(true);
         if is_idle {
             self.note_finished(queued);
         }
@@ -156,10 +156,10 @@ impl PartialEq for Progress {
     }
 }
 
-fn is_seen_idle(context: &Context, gate: &Gate) -> Result<bool> {
+fn is_seen_idle(context: &Context, calls: &Calls) -> Result<bool> {
     let Some(_inside) = context.enter_relaxed()? else { return Ok(false) };
     let event = context.whole_event()?;
-    let Some(()) = unless_capturing(gate, || context.driver.record_context(context.handle, event)).transpose()? else {
+    let Some(()) = unless_capturing(calls, || context.driver.record_context(context.handle, event)).transpose()? else {
         return Ok(false);
     };
     let start = Instant::now();
