@@ -36,7 +36,7 @@ cudapool_case_program(test_pool
 cudapool_case_program(test_toolkit pool/toolkit.cpp)
 cudapool_case_program(test_tuned_path pool/tuned_path.cpp)
 cudapool_case_program(test_per_thread header/per_thread.cpp)
-cudapool_case_program(test_stress stress/fault_sweep.cpp stress/races.cpp stress/random.cpp)
+cudapool_case_program(test_stress stress/bounds.cpp stress/fault_sweep.cpp stress/races.cpp stress/random.cpp)
 get_directory_property(sweeps TESTS)
 list(FILTER sweeps INCLUDE REGEX "^sim.each_call_.*_in_turn")
 set_tests_properties(${sweeps} PROPERTIES TIMEOUT 300)

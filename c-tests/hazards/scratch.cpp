@@ -432,6 +432,7 @@ CASE(graph_that_keeps_ten_mebibytes, "child") {
 }
 
 CASE(figures_show_what_graphs_keep, "sim gpu") {
+  cu::open();
   setenv("CUDAPOOL_STATS", "1", 1);
   CHECK_CONTAINS(run_case("graph_that_keeps_ten_mebibytes").c_str(), "graphs kept up to 10.00 MiB");
 }

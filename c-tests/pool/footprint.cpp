@@ -1,4 +1,5 @@
 // Patterns that make pools bloat or thrash. Placement is the same on any driver, so one of them is enough.
+#include <thread>
 #include <vector>
 
 #include "support/all.hpp"
@@ -123,4 +124,94 @@ CASE(steady_loop_stops_calling_the_driver, "sim backings") {
   for (int round = 0; round < 20; round++) step();
   CHECK_EQ(device_stats().driver_allocations, warm.driver_allocations);
   CHECK_EQ(device_stats().page_moves, warm.page_moves);
+}
+
+// Each job frees its workspace and then a neighbour, on an aged stream that the pool never hears of again.
+CASE(finished_memory_is_reused_whichever_stream_freed_it, "sim gpu") {
+  const cu::Context context = cu::open();
+  const auto job = [=](cu::Stream stream) {
+    OK(cu::CtxSetCurrent(context));
+    age(stream);
+    void *workspace = take_on(stream, GiB), *beside = take_on(stream, 4 * MiB);
+    give_on(stream, workspace);
+    give_on(stream, beside);
+    for (int step = 0; step < 20; step++) give_on(stream, take_on(stream, 4 * MiB));
+    OK(cu::StreamSynchronize(stream));
+  };
+  for (int round = 0; round < 20; round++) {
+    const cu::Stream stream = new_stream();
+    job(stream);
+    OK(cu::StreamDestroy(stream));
+    std::thread(job, cu::per_thread_stream).join();
+  }
+  CHECK_LE(device_stats().peak_held_bytes, (GiB + 4 * MiB) * 1.1 + 64 * MiB);
+}
+
+CASE(block_that_a_dead_stream_used_is_reused, "sim gpu preload recent") {
+  if (!preloaded()) OK(pool_set_option("FREE", "wait"));
+  cu::open();
+  const cu::Stream own = new_stream();
+  for (int round = 0; round < 20; round++) {
+    const cu::Stream user = new_stream();
+    void *block;
+    OK(pool_malloc_async(&block, 256 * MiB, own));
+    OK(pool_record_stream(block, user));
+    OK(pool_free_async(block, own));
+    synchronize();
+    OK(cu::StreamDestroy(user));
+  }
+  CHECK_LE(device_stats().peak_held_bytes, 512 * MiB);
+}
+
+CASE(slack_of_whole_blocks_has_a_ceiling_and_decays, "sim") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  Dice dice(1);
+  give(take_managed(8 * GiB));
+  for (int round = 0; round < 1500; round++) give(take_managed(MiB + dice.below(63 * MiB)));
+  CHECK_LE(stats(POOL_KIND_MANAGED).held_bytes, 256 * MiB);
+  // No call waits here, so the pool has to by itself.
+  OK(pool_reset_peaks(0));
+  for (int round = 0; round < 1500; round++) give_on(stream, take_managed(MiB + dice.below(63 * MiB)));
+  CHECK_LE(stats(POOL_KIND_MANAGED).peak_held_bytes, 512 * MiB);
+}
+
+CASE(slack_is_earned_by_sizes_that_return, "sim preload") {
+  cu::open();
+  const auto pass = [] {
+    for (size_t size = 40; size < 46; size++) give(take_managed(size * MiB));
+    return stats(POOL_KIND_MANAGED).driver_allocations;
+  };
+  for (int warm_up = 0; warm_up < 30; warm_up++) pass();
+  const uint64_t warm = pass();
+  CHECK_EQ(pass(), warm);
+}
+
+CASE(idle_memory_goes_while_a_little_is_used, "sim gpu") {
+  OK(pool_set_option("IDLE", "100ms"));
+  cu::open();
+  const cu::Stream stream = new_stream();
+  give_on(stream, take_on(stream, 2 * GiB));
+  CHECK(eventually([=] {
+    give_on(stream, take_on(stream, 4 * MiB));
+    return device_stats().held_bytes <= 128 * MiB;
+  }));
+}
+
+CASE(many_busy_streams_cost_the_same_for_each, "sim native") {
+  cu::open();
+  sim::pause();
+  const auto calls_for_each = [](uint64_t count) {
+    const uint64_t before = sim::calls("*");
+    for (uint64_t i = 0; i < count; i++) {
+      const cu::Stream stream = new_stream();
+      void *block = take_on(stream, 2 * MiB);
+      fill(block, 1, 1, stream);
+      give_on(stream, block);
+    }
+    return (sim::calls("*") - before) / count;
+  };
+  const uint64_t few = calls_for_each(60);
+  CHECK_LE(calls_for_each(600), 3 * few);
+  sim::resume();
 }

@@ -36,7 +36,7 @@ int posix_memalign(void **out, size_t alignment, size_t size) noexcept {
 static void run_pairs(cu::Stream stream) {
   for (int round = 0; round < 200; round++) {
     void *blocks[] = {take_on(stream, 100), take_on(stream, 40 * KiB), take_on(stream, MiB), take_on(stream, 5 * MiB),
-                      take_on(stream, 70 * MiB)};
+                      take_on(stream, 40 * MiB)};
     for (void *block : blocks) give_on(stream, block);
   }
 }

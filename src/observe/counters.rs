@@ -89,6 +89,8 @@ pub struct Counters {
     peak_active: i64,
     /// The peak that the slack is measured from. A trim resets it; a user's reset of the peaks does not.
     high_water: i64,
+    /// The peaks since the slack last decayed, and since the idle thread last looked.
+    recent_peaks: [i64; 2],
     peak_cached: i64,
     held: Size,
     peak_held: Size,
@@ -107,6 +109,7 @@ impl Counters {
     fn note_peaks(&mut self, high: i64, low: i64) {
         self.peak_active = self.peak_active.max(self.active + high);
         self.high_water = self.high_water.max(self.active + high);
+        self.recent_peaks = self.recent_peaks.map(|peak| peak.max(self.active + high));
         self.peak_cached = self.peak_cached.max(self.held.0 as i64 - self.active - low);
     }
 
@@ -159,6 +162,18 @@ impl Counters {
     /// The peak of active bytes, were `size` more allocated now.
     pub fn high_water_with(&self, size: Size) -> Size {
         Size(self.high_water.max(self.active + size.0 as i64).max(0) as Bytes)
+    }
+
+    /// Halves the peak that the slack is measured from, if the active bytes have stayed below that since the last call.
+    pub fn decay_high_water(&mut self) {
+        if std::mem::replace(&mut self.recent_peaks[0], self.active) < self.high_water / 2 {
+            self.high_water /= 2;
+        }
+    }
+
+    /// The peak of active bytes since the last call.
+    pub fn take_recent_peak(&mut self) -> Size {
+        Size(std::mem::replace(&mut self.recent_peaks[1], self.active).max(0) as Bytes)
     }
 
     pub fn reset_high_water(&mut self) {

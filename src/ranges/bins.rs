@@ -1,6 +1,7 @@
 //! Lists of free ranges by size, 32 to each doubling, with bitmaps that find the next list in constant time.
 
 use super::alignment::Alignment;
+use super::cover::Cover;
 use super::effort::Effort;
 use super::node::{Lane, NodeId};
 use super::nodes::Nodes;
@@ -10,7 +11,9 @@ const PER_DOUBLING: usize = 32;
 const BINS: usize = 32 * PER_DOUBLING;
 const _: () = assert!(bin_of(MAX_SIZE) < BINS && BINS <= u16::MAX as usize);
 
+#[repr(C)]
 pub(super) struct Bins {
+    pub cover: Cover,
     /// A bit for each list that is not empty.
     words: [u64; BINS / 64],
     heads: [NodeId; BINS],
@@ -24,13 +27,11 @@ const fn bin_of(size: Size) -> usize {
     shift as usize * PER_DOUBLING + (steps >> shift) as usize
 }
 
-impl Default for Bins {
-    fn default() -> Self {
-        Self { words: [0; BINS / 64], heads: [NodeId::NONE; BINS] }
-    }
-}
-
 impl Bins {
+    pub fn of(lane: Lane) -> Self {
+        Self { words: [0; BINS / 64], heads: [NodeId::NONE; BINS], cover: Cover::of(lane) }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.words.iter().all(|&word| word == 0)
     }

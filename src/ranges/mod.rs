@@ -4,7 +4,9 @@
 mod alignment;
 mod bins;
 mod classes;
+mod cover;
 mod effort;
+mod journal;
 mod node;
 mod nodes;
 mod placement;
@@ -13,6 +15,7 @@ mod tests;
 
 pub use alignment::Alignment;
 pub use classes::{CLASSES, Class, LARGEST_SMALL, large_block_size};
+pub use cover::Merging;
 pub use effort::Effort;
 pub use node::{Lane, NodeId, Tick};
 pub use placement::Ranges;

@@ -49,6 +49,40 @@ impl NodeId {
     pub(super) const NONE: NodeId = NodeId(0);
 }
 
+/// A stretch of a free range, by the numbers of its first and last steps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Core {
+    first: u32,
+    end: u32,
+}
+
+impl Core {
+    pub const NONE: Self = Self { first: u32::MAX, end: u32::MAX };
+    /// With this, 32 bits reach every address.
+    const STEP: u64 = 1 << 16;
+
+    pub fn within(start: Addr, end: Addr) -> Self {
+        let (first, end) = (start.0.div_ceil(Self::STEP) as u32, (end.0 / Self::STEP) as u32);
+        if first < end { Self { first, end } } else { Self::NONE }
+    }
+
+    #[inline(always)]
+    pub fn start(self) -> Addr {
+        Addr(u64::from(self.first) * Self::STEP)
+    }
+
+    #[inline(always)]
+    pub fn size(self) -> Size {
+        Size(u64::from(self.end - self.first) * Self::STEP)
+    }
+
+    /// What is left of it from `address` on, which lies above its start.
+    #[inline(always)]
+    pub fn from(self, address: Addr) -> Self {
+        Self::within(address, Addr(u64::from(self.end) * Self::STEP))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 #[repr(align(64))]
 pub struct Node {
@@ -66,6 +100,8 @@ pub struct Node {
     pub(super) previous: NodeId,
     pub(super) next: NodeId,
     pub(super) bin: u16,
+    /// It counts only while no event covers the whole range.
+    pub(super) core: Core,
 }
 
 const _: () = assert!(size_of::<Node>() == 64, "a node fills one cache line");
@@ -75,7 +111,19 @@ impl Node {
 
     pub(super) const fn taken(start: Addr, size: Size, least: Size) -> Self {
         let (tick, lane, none) = (Tick::START, Lane::TAKEN, NodeId::NONE);
-        Self { start, size, tick, least, lane, before: none, after: none, previous: none, next: none, bin: 0 }
+        Self {
+            start,
+            size,
+            tick,
+            least,
+            lane,
+            before: none,
+            after: none,
+            previous: none,
+            next: none,
+            bin: 0,
+            core: Core::NONE,
+        }
     }
 
     pub fn end(&self) -> Addr {

@@ -23,6 +23,11 @@ impl Nodes {
         (0..).map(NodeId).zip(self.all.iter()).filter(|(_, node)| node.lane != Lane::UNUSED)
     }
 
+    /// Used or not.
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     /// A node for the caller to fill in.
     #[inline(always)]
     pub fn add(&mut self) -> NodeId {

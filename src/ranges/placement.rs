@@ -2,8 +2,10 @@
 
 use super::alignment::Alignment;
 use super::bins::Bins;
+use super::cover::Merging;
 use super::effort::Effort;
-use super::node::{Lane, Node, NodeId, Tick};
+use super::journal::Journal;
+use super::node::{Core, Lane, Node, NodeId, Tick};
 use super::nodes::Nodes;
 use crate::base::{Addr, Size};
 
@@ -13,7 +15,20 @@ pub struct Ranges {
     nodes: Nodes,
     /// Each free range is in exactly one list: that of its lane and size.
     lanes: Vec<Bins>,
+    /// The uncovered bytes of all lanes, and how many there may be.
+    uncovered: Size,
+    most_uncovered: Size,
+    journal: Journal,
 }
+
+/// A lane may have this many uncovered bytes for each one that it leaves to lanes yet to come.
+const TAKEN_PER_LEFT: u64 = 7;
+
+/// A lane whose memory others want keeps far less: for it, uncovered bytes are not a risk but a cost.
+const WANTED_LANES_PER_BOUND: u64 = 64;
+const LEAST_IF_WANTED: Size = Size::mib(8);
+/// How many ranges a search for the largest looks at.
+const LOOKED_AT: usize = 64;
 
 impl std::ops::Index<NodeId> for Ranges {
     type Output = Node;
@@ -45,6 +60,15 @@ impl Ranges {
         [before, id, after].into_iter().for_each(|id| self.nodes[id].least = Size::ZERO);
     }
 
+    /// Keeps requests below `least` out of the span that begins with `first`.
+    pub fn admit_from(&mut self, first: NodeId, least: Size) {
+        let mut id = first;
+        while id != NodeId::NONE {
+            self.nodes[id].least = least;
+            id = self[id].after;
+        }
+    }
+
     pub fn is_whole_span(&self, id: NodeId) -> bool {
         self[id].before == NodeId::NONE && self[id].after == NodeId::NONE
     }
@@ -74,13 +98,13 @@ impl Ranges {
             let start = start + alignment.padding(start);
             return Some((self.take_part(free, start, size), start));
         }
-        Some((split(&mut self.nodes, bins, free, size), start))
+        Some((self.journal.note(split(&mut self.nodes, bins, &mut self.uncovered, free, size)), start))
     }
 
     /// Takes the first `size` bytes of a free range. The rest keeps its node, lane and tick.
     pub fn take_front(&mut self, id: NodeId, size: Size) -> NodeId {
         let lane = self[id].lane;
-        split(&mut self.nodes, &mut self.lanes[lane.0 as usize], id, size)
+        self.journal.note(split(&mut self.nodes, &mut self.lanes[lane.0 as usize], &mut self.uncovered, id, size))
     }
 
     pub fn take_whole(&mut self, id: NodeId) -> NodeId {
@@ -99,24 +123,122 @@ impl Ranges {
     }
 
     /// Frees a taken range into `lane`, and returns the range that it merged into.
-    #[inline(always)]
     pub fn put(&mut self, id: NodeId, lane: Lane, tick: Tick) -> NodeId {
-        match self.lanes.get_mut(lane.0 as usize) {
-            Some(bins) => merge(&mut self.nodes, bins, id, lane, tick),
-            None => self.put_apart(id, lane, tick),
+        self.put_joining(id, lane, tick, Merging::Always)
+    }
+
+    /// Likewise for a block that a caller has just freed, so that `tick` is the latest.
+    #[inline(always)]
+    pub fn put_freed(&mut self, id: NodeId, lane: Lane, tick: Tick) {
+        let Some(bins) = self.lanes.get_mut(lane.0 as usize) else {
+            self.put(id, lane, tick);
+            return;
+        };
+        let Node { before, after, size, .. } = self.nodes[id];
+        let (below, above) = (&self.nodes[before], &self.nodes[after]);
+        let joins = [below.lane == lane, above.lane == lane];
+        if lane != Lane::CLEAN {
+            let covered = bins.cover.tick;
+            let changes_a_core = (joins[0] && (below.tick <= covered || (joins[1] && below.core != Core::NONE)))
+                || (joins[1] && above.tick <= covered);
+            if changes_a_core {
+                let merging = bins.cover.merging;
+                self.put_joining(id, lane, tick, merging);
+                return;
+            }
+            bins.cover.uncovered += size;
+            self.uncovered += size;
         }
+        self.journal.note(merge(&mut self.nodes, bins, id, lane, tick, joins));
+    }
+
+    #[inline(never)]
+    fn put_joining(&mut self, id: NodeId, lane: Lane, tick: Tick, merging: Merging) -> NodeId {
+        self.open_lane(lane, tick);
+        let (nodes, bins) = (&mut self.nodes, &mut self.lanes[lane.0 as usize]);
+        let (freed, cover) = (nodes[id], &bins.cover);
+        let (mut core, mut counted) = (cover.core_of(&Node { tick, core: Core::NONE, ..freed }), Size::ZERO);
+        let joins = [freed.before, freed.after].map(|neighbour| {
+            let neighbour = &nodes[neighbour];
+            let joins = neighbour.lane == lane && (merging == Merging::Always || neighbour.tick > cover.tick);
+            if joins {
+                core = std::cmp::max_by_key(core, cover.core_of(neighbour), |core| core.size());
+                counted += cover.share(neighbour);
+            }
+            joins
+        });
+        let kept = merge(nodes, bins, id, lane, tick, joins);
+        nodes[kept].core = core;
+        let added = bins.cover.share(&nodes[kept]) - counted;
+        bins.cover.uncovered += added;
+        self.uncovered += added;
+        self.journal.note(kept)
+    }
+
+    /// Readies a lane for a range of this tick.
+    #[inline(always)]
+    fn open_lane(&mut self, lane: Lane, tick: Tick) {
+        if self.lanes.len() <= lane.0 as usize {
+            self.lanes.extend((self.lanes.len() as u32..=lane.0).map(|number| Bins::of(Lane(number))));
+        }
+        let cover = &mut self.lanes[lane.0 as usize].cover;
+        cover.oldest = cover.oldest.min(tick);
     }
 
     /// Frees without merging, so that older neighbours keep their earlier ticks.
     #[inline(never)]
     pub fn put_apart(&mut self, id: NodeId, lane: Lane, tick: Tick) -> NodeId {
-        if self.lanes.len() <= lane.0 as usize {
-            self.lanes.resize_with(lane.0 as usize + 1, Bins::default);
-        }
-        let node = &mut self.nodes[id];
-        (node.lane, node.tick) = (lane, tick);
-        self.lanes[lane.0 as usize].link(&mut self.nodes, id);
-        id
+        self.open_lane(lane, tick);
+        let (node, bins) = (&mut self.nodes[id], &mut self.lanes[lane.0 as usize]);
+        (node.lane, node.tick, node.core) = (lane, tick, Core::NONE);
+        bins.cover.uncovered += bins.cover.share(node);
+        self.uncovered += bins.cover.share(node);
+        bins.link(&mut self.nodes, id);
+        self.journal.note(id)
+    }
+}
+
+/// The bound on uncovered bytes, which all lanes share.
+impl Ranges {
+    pub fn set_most_uncovered(&mut self, size: Size) {
+        self.most_uncovered = size;
+    }
+
+    pub fn uncovered(&self, lane: Lane) -> Size {
+        self.lanes.get(lane.0 as usize).map_or(Size::ZERO, |bins| bins.cover.uncovered)
+    }
+
+    /// How many uncovered bytes `lane` may have: most of what the other lanes leave.
+    pub fn share_of_bound(&self, lane: Lane) -> Size {
+        let left = self.most_uncovered.saturating_sub(self.uncovered - self.uncovered(lane));
+        left / (TAKEN_PER_LEFT + 1) * TAKEN_PER_LEFT
+    }
+
+    /// Whether `lane` has more than its share.
+    #[inline(always)]
+    pub fn needs_cover(&self, lane: Lane) -> bool {
+        self.lanes.get(lane.0 as usize).is_some_and(|Bins { cover, .. }| {
+            let passes_share = cover.uncovered + self.uncovered * TAKEN_PER_LEFT > self.most_uncovered * TAKEN_PER_LEFT;
+            cover.uncovered > cover.most || (passes_share && cover.uncovered != Size::ZERO)
+        })
+    }
+
+    /// Notes that an event stands behind all of `lane`. No range is later than `now`.
+    pub fn cover(&mut self, lane: Lane, now: Tick, merging: Merging) {
+        let Some(Bins { cover, .. }) = self.lanes.get_mut(lane.0 as usize) else { return };
+        self.uncovered -= std::mem::take(&mut cover.uncovered);
+        let most_if_wanted = (self.most_uncovered / WANTED_LANES_PER_BOUND).max(LEAST_IF_WANTED);
+        cover.most = if merging == Merging::Always { Size::MAX } else { most_if_wanted };
+        (cover.tick, cover.merging) = (now, merging);
+    }
+
+    /// Notes that the event could not be recorded after all.
+    pub fn uncover(&mut self, lane: Lane) {
+        self.free_in(lane).collect::<Vec<_>>().into_iter().for_each(|id| self.nodes[id].core = Core::NONE);
+        let all = self.free_in(lane).filter(|&id| self[id].tick > Tick::START).map(|id| self[id].size).sum();
+        let Some(Bins { cover, .. }) = self.lanes.get_mut(lane.0 as usize) else { return };
+        self.uncovered += all - cover.uncovered;
+        (cover.tick, cover.uncovered) = (Tick::START, all);
     }
 }
 
@@ -131,7 +253,20 @@ impl Ranges {
 
     /// Makes clean what `lane` freed up to `finished`.
     pub fn settle(&mut self, lane: Lane, finished: Tick) {
-        self.transfer(lane, Lane::CLEAN, finished);
+        if self.lanes.get(lane.0 as usize).is_some_and(|bins| bins.cover.oldest <= finished) {
+            self.transfer(lane, Lane::CLEAN, finished);
+            self.settle_cores(lane, finished);
+            self.lanes[lane.0 as usize].cover.oldest = Tick(finished.0.saturating_add(1));
+        }
+    }
+
+    fn settle_cores(&mut self, lane: Lane, finished: Tick) {
+        let covered = self.lanes[lane.0 as usize].cover.tick;
+        let cored = self.free_in(lane).take_while(|_| covered <= finished).filter(|&id| self[id].core != Core::NONE);
+        for id in cored.collect::<Vec<_>>() {
+            let core = self.take_part(id, self[id].core.start(), self[id].core.size());
+            self.put(core, Lane::CLEAN, covered);
+        }
     }
 
     /// Gives all clean memory to `lane`, where it merges with what that lane frees.
@@ -149,7 +284,8 @@ impl Ranges {
 
     /// Joins the largest runs of neighbours that `lane` may use into single ranges of that lane.
     pub fn fuse(&mut self, lane: Lane, effort: Effort) {
-        if lane == Lane::CLEAN {
+        // Clean ranges have merged with each other already.
+        if lane == Lane::CLEAN || !self.has_any(lane) {
             return;
         }
         let largest = |lane| self.free_in(lane).take(effort.reach());
@@ -187,6 +323,43 @@ impl Ranges {
         })
     }
 
+    /// The largest stretch of idle memory around any of the largest ranges of each lane.
+    pub fn largest_idle_run(&self) -> Size {
+        let run = |id: NodeId| {
+            let side = |step: fn(&Node) -> NodeId| {
+                let nodes = std::iter::successors(Some(&self[id]), move |node| Some(&self[step(node)]));
+                nodes.take(LOOKED_AT).take_while(|node| node.lane.is_idle()).map(|node| node.size).sum::<Size>()
+            };
+            side(|node| node.before) + side(|node| node.after) - self[id].size
+        };
+        self.largest_idle().map(run).max().unwrap_or_default()
+    }
+
+    /// The largest few ranges of each lane of idle memory.
+    pub fn largest_idle(&self) -> impl Iterator<Item = NodeId> {
+        (Lane::CLEAN.0..self.lanes.len() as u32).flat_map(|lane| self.free_in(Lane(lane)).take(LOOKED_AT))
+    }
+
+    /// The ranges that now hold the bytes which were taken or freed since the last call. The first call, and one after very
+    /// many changes, gives `None`.
+    pub fn changes(&mut self) -> Option<Vec<NodeId>> {
+        let mut changed = self.journal.restart(self.nodes.count())?;
+        changed.retain(|&id| self[id].lane != Lane::UNUSED);
+        Some(changed)
+    }
+
+    /// The idle ranges, but for clean ones below `least`. Those have merged with their clean neighbours.
+    pub fn idle_from(&self, least: Size) -> impl Iterator<Item = NodeId> {
+        let pending = (Lane::CLEAN.0 + 1..self.lanes.len() as u32).flat_map(|lane| self.free_in(Lane(lane)));
+        // The walk is only roughly by size.
+        self.free_in(Lane::CLEAN).take_while(move |&id| self[id].size >= least - least / 16).chain(pending)
+    }
+
+    /// Each range, free or taken.
+    pub fn all(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes.used().map(|(id, _)| id)
+    }
+
     pub fn taken(&self) -> impl Iterator<Item = &Node> {
         self.nodes.used().map(|(_, node)| node).filter(|node| node.lane == Lane::TAKEN)
     }
@@ -200,6 +373,11 @@ impl Ranges {
             assert!(node.after == NodeId::NONE || (after.before, after.start) == (id, node.end()), "{node:?}");
         }
         let lanes = (0..).map(Lane).zip(&self.lanes);
+        for (lane, Bins { cover, .. }) in lanes.clone() {
+            assert_eq!(self.free_in(lane).map(|id| cover.share(&self[id])).sum::<Size>(), cover.uncovered);
+            assert!(self.free_in(lane).all(|id| self[id].tick >= cover.oldest), "{lane:?} has an older range");
+        }
+        assert_eq!(self.lanes.iter().map(|bins| bins.cover.uncovered).sum::<Size>(), self.uncovered);
         let listed: usize = lanes.map(|(lane, bins)| bins.check(&self.nodes, lane)).sum();
         assert_eq!(listed + self.taken().count(), self.nodes.used().count(), "a free range is in no list");
     }
@@ -207,8 +385,20 @@ impl Ranges {
 
 /// Takes the first `size` bytes of a free range in `bins`.
 #[inline(always)]
-fn split(nodes: &mut Nodes, bins: &mut Bins, free: NodeId, size: Size) -> NodeId {
+fn split(nodes: &mut Nodes, bins: &mut Bins, uncovered: &mut Size, free: NodeId, size: Size) -> NodeId {
     debug_assert!(nodes[free].lane != Lane::TAKEN && (Size(1)..=nodes[free].size).contains(&size));
+    let rest = &mut nodes[free];
+    if rest.tick > bins.cover.tick {
+        let mut taken = size;
+        if rest.core.start() < rest.start + size {
+            let core = rest.core;
+            rest.core = core.from(rest.start + size);
+            // The edge of a core that is cut counts as uncovered, so this may be below zero.
+            taken = Size(size.0.wrapping_sub((core.size() - rest.core.size()).0));
+        }
+        bins.cover.uncovered.0 = bins.cover.uncovered.0.wrapping_sub(taken.0);
+        uncovered.0 = uncovered.0.wrapping_sub(taken.0);
+    }
     if nodes[free].size == size {
         nodes[free].lane = Lane::TAKEN;
         bins.unlink(nodes, free);
@@ -226,21 +416,22 @@ fn split(nodes: &mut Nodes, bins: &mut Bins, free: NodeId, size: Size) -> NodeId
     taken
 }
 
-/// Frees a taken range into `lane`, whose bins these are, together with its neighbours in that lane.
+/// Frees a taken range into `lane`, whose bins these are, together with the neighbours that it joins. The merged range has
+/// the core of the upper one, or else of the lower.
 #[inline(always)]
-fn merge(nodes: &mut Nodes, bins: &mut Bins, freed: NodeId, lane: Lane, tick: Tick) -> NodeId {
+fn merge(nodes: &mut Nodes, bins: &mut Bins, freed: NodeId, lane: Lane, tick: Tick, joins: [bool; 2]) -> NodeId {
     debug_assert!(nodes[freed].lane == Lane::TAKEN);
-    let Node { before, after, .. } = nodes[freed];
-    let kept = if nodes[after].lane == lane {
+    let (Node { before, after, .. }, [joins_before, joins_after]) = (nodes[freed], joins);
+    let kept = if joins_after {
         let mut tick = tick;
-        if nodes[before].lane == lane {
+        if joins_before {
             bins.unlink(nodes, before);
             tick = tick.max(nodes[before].tick);
             absorb_before(nodes, freed, before, tick);
         }
         absorb_before(nodes, after, freed, tick);
         after
-    } else if nodes[before].lane == lane {
+    } else if joins_before {
         let size = nodes[freed].size;
         let kept = &mut nodes[before];
         (kept.size, kept.tick, kept.after) = (kept.size + size, kept.tick.max(tick), after);
@@ -249,7 +440,7 @@ fn merge(nodes: &mut Nodes, bins: &mut Bins, freed: NodeId, lane: Lane, tick: Ti
         before
     } else {
         let node = &mut nodes[freed];
-        (node.lane, node.tick) = (lane, tick);
+        (node.lane, node.tick, node.core) = (lane, tick, Core::NONE);
         bins.link(nodes, freed);
         return freed;
     };

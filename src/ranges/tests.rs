@@ -6,7 +6,7 @@ use super::node::Node;
 use super::*;
 use crate::base::{ALIGNMENT, Addr, Size};
 
-const CELLS: usize = 700;
+const CELLS: usize = 1500;
 const BASE: Addr = Addr(1 << 40);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,16 +23,18 @@ enum Step {
     Put(usize, Lane, bool),
     Settle(Lane, u64),
     Fuse(Lane),
+    Cover(Lane, bool),
 }
 
 fn step() -> impl Strategy<Value = Step> {
     let lane = || (1..4u32).prop_map(Lane);
     prop_oneof![
-        6 => (lane(), 1..90u64).prop_map(|(lane, cells)| Step::Take(lane, cells)),
+        6 => (lane(), 1..190u64).prop_map(|(lane, cells)| Step::Take(lane, cells)),
         1 => (lane(), 0..8u64).prop_map(|(lane, skip)| Step::TakePart(lane, skip)),
         6 => (any::<usize>(), lane(), any::<bool>()).prop_map(|(which, lane, merge)| Step::Put(which, lane, merge)),
         1 => (2..4u32, 0..20u64).prop_map(|(lane, age)| Step::Settle(Lane(lane), age)),
         1 => lane().prop_map(Step::Fuse),
+        2 => (2..4u32, any::<bool>()).prop_map(|(lane, works)| Step::Cover(Lane(lane), works)),
     ]
 }
 
@@ -65,6 +67,7 @@ proptest! {
         let mut ranges = Ranges::default();
         let span = ranges.add_span(BASE, ALIGNMENT * CELLS as u64, Size::ZERO);
         ranges.put(span, Lane::CLEAN, Tick::START);
+        ranges.set_most_uncovered(ALIGNMENT * 400);
         let (mut shadow, mut live) = (vec![Cell::Free(Lane::CLEAN, Tick::START); CELLS], Vec::new());
         for (now, step) in (1..).map(Tick).zip(steps) {
             let mut taken = None;
@@ -85,7 +88,7 @@ proptest! {
                 Step::Put(which, lane, merge) if !live.is_empty() => {
                     let id = live.swap_remove(which % live.len());
                     shadow[cells(&ranges[id])].fill(Cell::Free(lane, now));
-                    if merge || lane == Lane::CLEAN { ranges.put(id, lane, now); } else { ranges.put_apart(id, lane, now); }
+                    if merge || lane == Lane::CLEAN { ranges.put_freed(id, lane, now); } else { ranges.put_apart(id, lane, now); }
                 }
                 Step::Put(..) => {}
                 Step::Settle(lane, age) => {
@@ -97,6 +100,8 @@ proptest! {
                     }
                     ranges.settle(lane, finished);
                 }
+                Step::Cover(lane, true) => ranges.cover(lane, now, Merging::Always),
+                Step::Cover(lane, false) => ranges.uncover(lane),
                 Step::Fuse(lane) => ranges.fuse(lane, Effort::Quick),
             }
             if let Some((id, lane)) = taken {

@@ -15,9 +15,10 @@ fn a_group_keeps_its_memory_and_frees_it_after_one_wait() {
         drop(request.system::<u8>(512)?);
         let survivor: DeviceBuffer<u8> = request.copy_of(stream, &[8; 512])?;
         assert_eq!((group.usage().blocks, active(Kind::Device)), (42, 41 * 512));
-        let waits = calls(c"cuCtxSynchronize");
+        // The wait frees one byte.
+        let waits = calls(c"cuMemFree");
         drop(group);
-        assert_eq!((calls(c"cuCtxSynchronize") - waits, active(Kind::Device)), (1, 512));
+        assert_eq!((calls(c"cuMemFree") - waits, active(Kind::Device)), (1, 512));
         assert_eq!(survivor.to_vec()?, [8; 512]);
         Ok(())
     });

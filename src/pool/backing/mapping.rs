@@ -40,7 +40,8 @@ impl<'a> Mapper<'a> {
     pub fn grant_all(&self) -> Result<()> {
         let state = self.pool.lock();
         let stitches = state.stitches().iter().map(|stitch| (stitch.start, stitch.size()));
-        let pages = page_heaps().flat_map(|heap| &state.heaps()[heap].extents).map(|(&start, page)| (start, page.size));
+        let pages =
+            page_heaps().flat_map(|heap| state.heaps()[heap].extents.iter()).map(|(&start, page)| (start, page.size));
         let mapped: Vec<_> = stitches.chain(pages).collect();
         drop(state);
         mapped.into_iter().try_for_each(|(start, size)| self.grant(start, size))
@@ -54,7 +55,7 @@ impl<'a> Mapper<'a> {
 
     /// Adds a hole of at least `size` to a heap. Addresses cost nothing, so there is room to grow in place, unless the
     /// process is short of them.
-    pub fn reserve_addresses(&self, heap: HeapId, size: Size) -> Result<()> {
+    pub fn reserve_addresses(&self, heap: HeapId, size: Size, smallest_block: Size) -> Result<()> {
         let (driver, total) = (driver()?, self.pool.budget(Kind::Device).total);
         let least = size.round_up(PAGE_GRAIN);
         let mut span = if heap.is_large() { total * 2 } else { total / 8 };
@@ -66,8 +67,9 @@ impl<'a> Mapper<'a> {
             }
         };
         let mut state = self.pool.lock();
+        state.heap_mut(heap).has_guarded_spans |= smallest_block != Size::ZERO;
         let ranges = &mut state.heap_mut(heap).ranges;
-        let span = ranges.add_span(start, span, Size::ZERO);
+        let span = ranges.add_span(start, span, smallest_block);
         ranges.put(span, Lane::HOLE, Tick::START);
         Ok(())
     }
@@ -146,6 +148,8 @@ impl<'a> Mapper<'a> {
                 ranges.take_whole(id);
                 ranges.remove_span(id);
             }
+            let has_guarded = ranges.all().any(|id| ranges[id].least != Size::ZERO);
+            state.heap_mut(heap).has_guarded_spans = has_guarded;
         }
         self.leftovers.tidy();
     }

@@ -5,7 +5,9 @@ use crate::base::{Kind, Result, Size};
 use crate::driver::PAGE_GRAIN;
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::{Block, Need, Obtained, Origin};
-use crate::pool::store::heap::{Extent, HeapId};
+use crate::pool::store::extents::Extent;
+use crate::pool::store::gaps::Leeway;
+use crate::pool::store::heap::HeapId;
 use crate::pool::store::slack::Fit;
 use crate::pool::store::stitches::{Page, Stitch, Use, Vacancies};
 use crate::pool::thread::local::lock_to_count;
@@ -25,7 +27,8 @@ const STITCHED_PER_SAVED: u64 = 32;
 /// What to do next for a need. What it names has been taken out of the heap.
 enum Step {
     Take(Block),
-    Reserve,
+    /// Addresses for blocks of this size and more.
+    Reserve(Size),
     /// Map pages of this size all over this former hole.
     Extend(NodeId, Size),
     Stitch(Vec<Page>, Vec<NodeId>),
@@ -37,7 +40,7 @@ pub fn grow(pool: &Pool, need: &Need, heap: HeapId, fit: Fit) -> Result<Obtained
     loop {
         match next_step(pool, need, heap, fit) {
             Step::Take(block) => return Ok(Obtained { block, is_miss }),
-            Step::Reserve => mapper.reserve_addresses(heap, need.size)?,
+            Step::Reserve(least) => mapper.reserve_addresses(heap, need.size, least)?,
             Step::Extend(site, page_size) => {
                 extend(&mut mapper, heap, site, page_size, need.lane())?;
                 is_miss = true;
@@ -56,11 +59,19 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
     let held = state.held(Kind::Device);
     let allowed = state.allowed(Kind::Device, need.size).saturating_sub(held);
     let spare = if fit == Fit::Roomy { allowed.min(budget.room()) } else { Size::ZERO };
+    let leeway = Leeway::new(budget.capacity(), state.heaps()[id].extents.risk());
     let heap = state.heap_mut(id);
-    let Some((mut missing, hole)) = heap.best_hole(need.lane(), need.size) else { return Step::Reserve };
+    let mut best = heap.best_hole(need.lane(), need.size);
+    let open =
+        best.map_or(Some(need.size), |(missing, hole)| (heap.ranges[hole].least == Size::ZERO).then_some(missing));
+    let guarded = open.and_then(|missing| leeway.guarded_span_for(need.size, missing));
+    if let Some(least) = guarded {
+        best = heap.best_hole_for(need.lane(), need.size, least..=least);
+    }
+    let Some((mut missing, hole)) = best else { return Step::Reserve(guarded.unwrap_or_default()) };
 
     if missing > spare && id.is_large() && (fit == Fit::Tight || need.size >= SMALLEST_STITCH) {
-        let vacancies = Vacancies::of(heap, need.lane());
+        let vacancies = Vacancies::of(heap, need.lane(), need.size);
         let (pages, idle) = enough_of(vacancies.pages(heap), need.size);
         let lacking = need.size.saturating_sub(idle).round_up(PAGE_GRAIN);
         let saved = missing.saturating_sub(lacking.max(spare));
@@ -91,7 +102,11 @@ fn enough_of(pages: Vec<Page>, size: Size) -> (Vec<Page>, Size) {
 /// Backs a former hole with new pages, and frees it next to what `lane` may use.
 pub fn extend(mapper: &mut Mapper, id: HeapId, site: NodeId, page_size: Size, lane: Lane) -> Result<()> {
     let pool = mapper.pool;
-    let range = pool.lock().heaps()[id].ranges[site];
+    let state = pool.lock();
+    let range = state.heaps()[id].ranges[site];
+    let leeway = Leeway::new(pool.budget(Kind::Device).capacity(), state.heaps()[id].extents.risk());
+    drop(state);
+    let (page_size, is_at_risk) = leeway.for_pages(page_size, range.size, range.least);
     let offsets = (0..).map(|count| page_size * count).take_while(|&offset| offset < range.size);
     let sizes: Vec<_> = offsets.map(|offset| page_size.min(range.size - offset)).collect();
     let made = pool.budget(Kind::Device).spend(range.size, || mapper.map_new(range.start, &sizes));
@@ -99,11 +114,14 @@ pub fn extend(mapper: &mut Mapper, id: HeapId, site: NodeId, page_size: Size, la
     let (pages, charge) = made.inspect_err(|_| {
         state.heap_mut(id).ranges.put(site, Lane::HOLE, Tick::START);
     })?;
-    state.hold(Kind::Device, charge, sizes.len() as u64);
     let heap = state.heap_mut(id);
-    heap.extents.extend(pages.iter().map(|page| (page.home, Extent { size: page.size, page: Some(page.handle) })));
+    for Page { home, size, handle } in pages {
+        let risk = if is_at_risk { size - PAGE_GRAIN } else { Size::ZERO };
+        heap.extents.insert(home, Extent { size, page: Some(handle), risk });
+    }
     let grown = heap.ranges.put(site, Lane::CLEAN, Tick::START);
     heap.ranges.fuse_run(grown, lane);
+    state.hold(Kind::Device, charge, sizes.len() as u64);
     Ok(())
 }
 
@@ -117,7 +135,7 @@ fn stitch(mapper: &mut Mapper, need: &Need, heap: HeapId, pages: Vec<Page>, node
         nodes.iter().for_each(|&node| state.heap_mut(heap).put(node, stream, tick));
     })?;
     state.counters(Kind::Device).page_moves += pages.len() as u64;
-    state.note_churn(Kind::Device, need.size, need.size);
+    state.note_stitch(need.size);
     state.stitches_mut().add(Stitch { start, reserved, pages, state: Use::Live(nodes), graphs: Vec::new() });
     Ok(Block { pool: pool.id, source: Source::Pages, address: start, size: need.size, origin: Origin::Stitched })
 }

@@ -91,7 +91,8 @@ impl Census {
 fn check_pool(pool: &Pool, moment: impl Fn() -> Moment) {
     let in_caches: Vec<_> = caches_of(pool).iter().flat_map(|cache| cache.addresses()).collect();
     let table = details::lock();
-    let state = pool.lock();
+    let mut state = pool.lock();
+    HeapId::all().for_each(|heap| state.heap_mut(heap).check_idle());
 
     let mut census = Census::of(pool, &state);
     let moment = moment();

@@ -17,7 +17,7 @@ use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::Need;
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::index;
-use crate::pool::thread::cache::{FreedTo, ThreadCache};
+use crate::pool::thread::cache::{Freed, ThreadCache};
 use crate::pool::thread::{local, lookup};
 use crate::ranges::{Alignment, Effort, Lane};
 use crate::source::Source;
@@ -40,8 +40,8 @@ pub fn free_async(address: Address, handle: StreamHandle) -> Option<()> {
     // SAFETY: as for an allocation. `announce` may close the cache, so it comes last, with a stream of its own.
     let cache = unsafe { lookup::presumed_cache(handle) }?;
     let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
-    if cache.free(Addr(address))? == FreedTo::Heap && stream.is_wanted() {
-        announce(stream.clone(), handle);
+    if cache.free(Addr(address))? == Freed::PastBound {
+        announce(cache.pool, stream.clone(), handle);
     }
     Some(())
 }
@@ -58,11 +58,9 @@ pub fn free_async_outlined(address: Address, handle: StreamHandle) -> Option<()>
     free_async(address, handle)
 }
 
-/// Records an event, so that the streams which want this one's memory can see when it is finished.
 #[cold]
-fn announce(stream: Arc<Stream>, handle: StreamHandle) {
-    stream.count_free();
-    if stream.record(handle) == Coverage::Uncovered {
+fn announce(pool: &Pool, stream: Arc<Stream>, handle: StreamHandle) {
+    if pool.announce(&stream, handle) == Coverage::Uncovered {
         local::forget(&stream);
     }
 }

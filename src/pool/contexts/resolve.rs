@@ -35,7 +35,7 @@ pub fn resolve(handle: StreamHandle) -> Result<(Bound, Order)> {
             let stream = cache.stream.clone().expect("the cache of a stream");
             stream.note_handle(handle);
             if stream.is_event_requested() {
-                stream.record(handle);
+                pool.announce(&stream, handle);
             }
             Order::Running(stream)
         }

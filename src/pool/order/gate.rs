@@ -72,6 +72,11 @@ pub fn knows_of_captures() -> bool {
     is_promised && !HAS_BROKEN_ONE.load(Relaxed)
 }
 
+/// Whether it may also record a context's event for calls that use only pages. `FREE=fence` does not promise that.
+pub fn may_probe() -> bool {
+    knows_of_captures() && (is_watched() || options::free_mode() == FreeMode::Wait)
+}
+
 /// Runs a call that would break a capture in its context, unless there may be one. `None` means that it must be done
 /// another way. `own` counts that context's calls.
 pub fn unless_capturing(own: &Calls, call: impl FnOnce() -> Result<()>) -> Option<Result<()>> {

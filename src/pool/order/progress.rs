@@ -5,14 +5,17 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use super::gate::{Calls, knows_of_captures, unless_capturing};
+use super::gate::{Calls, knows_of_captures, may_probe, unless_capturing};
 use crate::base::sync::AtomicU64;
 use crate::base::{CachePadded, Result, SpinLock, rank};
-use crate::driver::OrCount;
+use crate::driver::{Event, OrCount};
 use crate::ranges::Tick;
 
 /// An idle context's event is seen to finish well within this.
 const IDLE_PROBE_PATIENCE: Duration = Duration::from_micros(100);
+
+/// It mostly finishes within this.
+const PROBE_PATIENCE: Duration = Duration::from_micros(10);
 
 /// A pool's place in the registry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,15 +36,19 @@ pub struct Progress {
     /// While these two differ, clean memory is safe for the GPU to reuse, but not safe to unmap.
     fences: AtomicU64,
     fences_finished: AtomicU64,
+    /// An event behind all the context's work, which `probe` has not yet seen to finish.
+    probe: SpinLock<Option<Probe>, rank::Leaf>,
 }
+
+struct Probe(Queued, Event, Arc<Context>);
 
 /// What had been queued when a wait began, which is what the wait's end proves finished.
 struct Queued(Tick, Fences);
 
 impl Progress {
     pub fn new(pool: PoolId) -> Self {
-        let (calls, context, clock, finished, fences, fences_finished) = Default::default();
-        Self { pool, calls, context, clock, finished, fences, fences_finished }
+        let (calls, context, clock, finished, fences, fences_finished, probe) = Default::default();
+        Self { pool, calls, context, clock, finished, fences, fences_finished, probe }
     }
 
     pub fn context(&self) -> Option<Arc<Context>> {
@@ -136,6 +143,39 @@ impl Progress {
         is_idle
     }
 
+    /// Finds out how far all the context's work has come, be it on streams that are dead or have recorded nothing. What is
+    /// still running is seen by a later call. It does nothing unless the pool knows of all captures.
+    pub fn probe(&self) {
+        let Some(context) = self.context().filter(|it| it.driver.has_context_events() && may_probe()) else {
+            return;
+        };
+        let Some(_inside) = context.enter_relaxed().or_count().flatten() else { return };
+        let last = self.probe.lock().take().filter(|Probe(.., of)| Arc::ptr_eq(of, &context));
+        let record = || {
+            let (queued, event) = (self.queued(), context.event().or_count()?);
+            let recorded = unless_capturing(&self.calls.0, || context.driver.record_context(context.handle, event));
+            if recorded.and_then(OrCount::or_count).is_none() {
+                context.return_event(event);
+                return None;
+            }
+            Some(Probe(queued, event, context.clone()))
+        };
+        let running = last.and_then(|last| self.conclude(last, Duration::ZERO));
+        let running = running.or_else(|| self.conclude(record()?, PROBE_PATIENCE));
+        let displaced = std::mem::replace(&mut *self.probe.lock(), running);
+        displaced.inspect(|Probe(_, event, context)| context.return_event(*event));
+    }
+
+    /// Gives the probe back if its work is still running.
+    fn conclude(&self, probe: Probe, patience: Duration) -> Option<Probe> {
+        if !finishes_within(&probe.2, probe.1, patience) {
+            return Some(probe);
+        }
+        probe.2.return_event(probe.1);
+        self.note_finished(probe.0);
+        None
+    }
+
     /// Asks the driver whether the open fences have finished, and returns `fences_finished`.
     pub fn poll_fences(&self) -> Fences {
         let fences = self.fences();
@@ -162,11 +202,15 @@ fn is_seen_idle(context: &Context, calls: &Calls) -> Result<bool> {
     let Some(()) = unless_capturing(calls, || context.driver.record_context(context.handle, event)).transpose()? else {
         return Ok(false);
     };
+    Ok(finishes_within(context, event, IDLE_PROBE_PATIENCE))
+}
+
+fn finishes_within(context: &Context, event: Event, patience: Duration) -> bool {
     let start = Instant::now();
     while !context.driver.event_finished(event) {
-        if start.elapsed() > IDLE_PROBE_PATIENCE {
-            return Ok(false);
+        if start.elapsed() >= patience {
+            return false;
         }
     }
-    Ok(true)
+    true
 }

@@ -12,9 +12,10 @@ use crate::base::{Result, rank, rarely};
 use crate::driver::{ContextId, Driver, Event, OrCount, StreamHandle};
 use crate::ranges::{Lane, Tick};
 
-/// For how many frees a stream keeps recording after another wanted its memory.
-const WANTED_FREES: u32 = 1024;
-/// Finished events are collected from this many on, and no stream holds more than `MOST_EVENTS`.
+/// For how many events a stream counts as wanted, after another has looked for finished memory in its lane.
+const WANTED_EVENTS: u32 = 64;
+/// From this many events on, a stream that nobody waits on records its newest again. Any other collects the finished ones,
+/// and holds no more than `MOST_EVENTS`.
 const FEW_EVENTS: usize = 8;
 const MOST_EVENTS: usize = 64;
 
@@ -73,7 +74,7 @@ pub struct Stream {
     /// `REQUESTED`, and for how many more frees the stream is *young*. Many streams are destroyed early, and a dead one
     /// can record nothing, so a young one records each free. They share a word so that the tuned path tests both at once.
     eager: AtomicU32,
-    /// Frees left to record because another stream wanted this one's memory.
+    /// Events left for which it counts as wanted.
     wanted: AtomicU32,
 
     /// Its events have shown that all it freed up to this tick has finished.
@@ -135,25 +136,13 @@ impl Stream {
     }
 
     pub fn mark_wanted(&self) {
-        if self.wanted.swap(WANTED_FREES, Relaxed) == 0 {
-            self.request_event();
-        }
+        self.wanted.store(WANTED_EVENTS, Relaxed);
     }
 
-    /// Counts a free, and records an event behind it if the stream is young or wanted, or was asked for one.
-    pub fn note_free(&self, handle: StreamHandle) {
-        let is_due = self.is_eager() || self.is_wanted();
-        self.count_free();
-        if is_due {
-            self.record(handle);
-        }
-    }
-
-    pub fn count_free(&self) {
-        for frees_left in [&self.eager, &self.wanted] {
-            let one_less = |left| (left & !REQUESTED != 0).then(|| left - 1);
-            frees_left.fetch_update(Relaxed, Relaxed, one_less).unwrap_or_default();
-        }
+    /// Counts a free against its youth, and says whether it was eager.
+    pub fn count_free(&self) -> bool {
+        let one_less = |left| (left & !REQUESTED != 0).then(|| left - 1);
+        self.eager.fetch_update(Relaxed, Relaxed, one_less).unwrap_or_else(|left| left) != 0
     }
 
     /// All that it freed up to this tick is known to have finished.
@@ -161,7 +150,7 @@ impl Stream {
         Tick(self.done.load(Acquire)).max(self.progress.finished())
     }
 
-    /// Covers all frees so far with an event, if `handle` is still this stream.
+    /// Covers all frees so far with an event, if `handle` is still this stream. `Pool::announce` calls this.
     ///
     /// A failure loses nothing. The frees stay pending until a later event or wait.
     pub fn record(&self, handle: StreamHandle) -> Coverage {
@@ -173,11 +162,13 @@ impl Stream {
         }
         self.eager.fetch_and(!REQUESTED, Relaxed);
         let mut timeline = self.timeline.lock();
-        if timeline.len() >= FEW_EVENTS {
+        let is_wanted = self.wanted.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+        if is_wanted && timeline.len() >= FEW_EVENTS {
             self.collect(&mut timeline);
         }
         let tick = self.progress.now();
-        let newest = if timeline.len() >= MOST_EVENTS { timeline.pop_back() } else { None };
+        let newest =
+            if timeline.len() >= if is_wanted { MOST_EVENTS } else { FEW_EVENTS } { timeline.pop_back() } else { None };
         let Some(event) = newest.map(|(_, event)| event).or_else(|| self.context.event().or_count()) else {
             return Coverage::Uncovered;
         };

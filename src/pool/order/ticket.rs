@@ -33,7 +33,10 @@ impl Ticket {
     /// Asks the driver, so that `is_done` is up to date.
     pub fn poll(&self) {
         match self {
-            Ticket::Stream(stream, _) => _ = stream.poll(),
+            Ticket::Stream(stream, _) => {
+                stream.mark_wanted();
+                stream.poll();
+            }
             Ticket::Fences(progress, _) => _ = progress.poll_fences(),
             Ticket::Context(..) | Ticket::Graph(_) => {}
         }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::dispose::{collect, finish_pending};
 use super::release::release;
 use crate::base::sync::{self, AtomicBool};
-use crate::base::{PerProcess, Result, spawn_quietly, warn};
+use crate::base::{PerProcess, Result, Size, spawn_quietly, warn};
 use crate::driver::OrCount;
 use crate::options::IDLE;
 use crate::pool::order::progress::PoolId;
@@ -19,6 +19,7 @@ use crate::pool::registry::pools::pools;
 use crate::pool::store::quota::Quota;
 use crate::pool::thread::cache::drain_caches;
 use crate::ranges::Tick;
+use crate::source::Source;
 
 /// How often it looks at the clock and at the option.
 const NAP: Duration = Duration::from_millis(50);
@@ -73,19 +74,23 @@ fn run() {
 fn round(marks: &mut HashMap<PoolId, Tick>) {
     for pool in pools() {
         // A failure leaves the memory cached, for the next round.
-        marks.get(&pool.id).and_then(|&mark| release_idle(pool, mark).or_count());
+        let excess = pool.lock().take_recent_excess();
+        marks.get(&pool.id).and_then(|&mark| release_idle(pool, mark, excess).or_count());
         drain_caches(pool);
         marks.insert(pool.id, pool.progress.now());
     }
 }
 
-/// Releases what has not been freed again since `mark`.
-fn release_idle(pool: &Pool, mark: Tick) -> Result<()> {
+/// Releases what has not been freed again since `mark`, and at least the `excess` that no peak has needed since.
+fn release_idle(pool: &Pool, mark: Tick, excess: Size) -> Result<()> {
     // Only a pool that has been quiet all along is made to wait for work that no event covers.
     if pool.progress.now() == mark {
-        finish_pending(pool)?
+        finish_pending(pool)?;
     } else {
-        collect(pool)
+        pool.progress.probe();
+        collect(pool);
     }
-    release(pool, |_, _| true, Quota { idle_since: mark, ..Quota::ALL }).map(drop)
+    let released = release(pool, |_, _| true, Quota { idle_since: mark, ..Quota::ALL })?;
+    // Pages merge into ranges that keep the latest tick, so a little use hides the age of all the rest.
+    release(pool, |source, _| source == Source::Pages, Quota::of(excess.saturating_sub(released))).map(drop)
 }

@@ -3,20 +3,30 @@
 use std::sync::Arc;
 
 use super::dispose::{dispose, unpark};
-use crate::base::Result;
+use crate::base::{Result, Size};
 use crate::pool::order::stream::{Coverage, Stream};
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::{Block, Need};
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::state::State;
 use crate::pool::store::whole_blocks::Whole;
+use crate::pool::thread::cache::reclaim_caches;
 use crate::ranges::{Effort, NodeId, Tick};
+
+const LENDERS_AT_ONCE: usize = 8;
+/// After all lenders were asked in vain, the pool grows by this share before they are all asked again.
+const HELD_PER_UNASKED_GROWTH: u64 = 32;
 
 fn lenders(pool: &Pool, need: &Need) -> Vec<Arc<Stream>> {
     let state = pool.lock();
     let mut streams = match need.heap() {
         Some(own) => state.pending_streams(|heap| heap == own),
-        None => state.whole_blocks().fitting(need).filter_map(|(_, freed)| freed.stream.clone()).collect(),
+        None => state
+            .whole_blocks()
+            .fitting(need)
+            .take(Effort::Careful.reach())
+            .filter_map(|(_, freed)| freed.stream.clone())
+            .collect(),
     };
     drop(state);
     streams.retain(|stream| stream.lane != need.lane());
@@ -25,13 +35,86 @@ fn lenders(pool: &Pool, need: &Need) -> Vec<Arc<Stream>> {
     streams
 }
 
-/// Makes clean what the lenders have finished with, asks them to keep recording events, and returns them.
-pub fn gather(pool: &Pool, need: &Need) -> Vec<Arc<Stream>> {
+/// Makes clean what these lenders have finished with.
+fn ask(pool: &Pool, need: &Need, lenders: &[Arc<Stream>]) {
+    lenders.iter().for_each(|stream| stream.mark_wanted());
+    pool.settle(lenders, |heap| Some(heap) == need.heap());
+}
+
+/// Asks all lenders, and has each record an event in its next call.
+pub fn gather(pool: &Pool, need: &Need) {
     unpark(pool);
     let lenders = lenders(pool, need);
-    lenders.iter().for_each(|stream| stream.mark_wanted());
-    pool.settle(&lenders, |heap| Some(heap) == need.heap());
-    lenders
+    lenders.iter().for_each(|stream| stream.request_event());
+    ask(pool, need, &lenders);
+}
+
+pub struct Search {
+    pub block: Option<Block>,
+    pub met_lenders: bool,
+}
+
+/// Looks for a block among what has finished. It asks a few lenders at a time, until one has enough.
+pub fn search(pool: &Pool, need: &Need) -> Search {
+    unpark(pool);
+    let take = || pool.lock().take(need, Effort::Careful);
+    let Some(heap) = need.heap() else {
+        let streams = lenders(pool, need);
+        ask(pool, need, &streams);
+        return Search { block: take(), met_lenders: !streams.is_empty() };
+    };
+    let mut state = pool.lock();
+    let held = state.held(need.kind());
+    let (mut lanes_left, in_vain_at) = (state.lanes_mut().count(), state.lanes_mut().asked_in_vain_at);
+    drop(state);
+    // Among many busy streams, asking them all at each growth would cost more than the growth.
+    let asks_all =
+        in_vain_at.is_none_or(|then| !(then..then + then / HELD_PER_UNASKED_GROWTH).contains(&(held + need.size)));
+    let mut met_lenders = false;
+    loop {
+        let streams = pool.lock().next_lenders(heap, need.lane(), LENDERS_AT_ONCE, &mut lanes_left);
+        met_lenders |= !streams.is_empty();
+        ask(pool, need, &streams);
+        let block = take();
+        if block.is_some() || lanes_left == 0 || !asks_all {
+            if asks_all {
+                pool.lock().lanes_mut().asked_in_vain_at = block.is_none().then_some(held);
+            }
+            return Search { block, met_lenders };
+        }
+    }
+}
+
+/// Looks harder, before the pool grows past its slack: in other streams' thread caches, and for finished work that no
+/// event covers.
+pub fn search_harder(pool: &Pool, need: &Need) -> Option<Block> {
+    let mut state = pool.lock();
+    let (streams, has_parked) = (state.lanes_mut().count(), state.parking_mut().has_queued());
+    let has_just_asked_all = Some(state.held(need.kind())) == state.lanes_mut().asked_in_vain_at;
+    drop(state);
+    let has_others = streams > usize::from(need.stream.is_some()) && (streams <= LENDERS_AT_ONCE || has_just_asked_all);
+    if !has_others && !has_parked {
+        return None;
+    }
+    if has_others && need.heap().is_some_and(|heap| !heap.is_large()) {
+        reclaim_caches(pool, need.lane());
+    }
+    if !need.capturing {
+        pool.progress.probe();
+    }
+    unpark(pool);
+    if let Some(heap) = need.heap().filter(|_| has_others) {
+        // The search has just asked the driver about their events.
+        for stream in lenders(pool, need) {
+            let mut state = pool.lock();
+            let ranges = &mut state.heap_mut(heap).ranges;
+            ranges.settle(stream.lane, stream.finished());
+            if ranges.uncovered(stream.lane) > Size::ZERO {
+                stream.request_event();
+            }
+        }
+    }
+    pool.lock().take(need, Effort::Careful)
 }
 
 /// The oldest block that fits and is pending on a lender, with the need's stream ordered behind that work.

@@ -11,5 +11,6 @@ pub mod postpone;
 pub mod recycle;
 pub mod release;
 pub mod rescue;
+pub mod room;
 pub mod scratch;
 pub mod shrink;

@@ -12,7 +12,7 @@ use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
 use crate::pool::registry::tickets;
 use crate::pool::store::arenas::ArenaId;
-use crate::pool::store::block::Block;
+use crate::pool::store::block::{Block, Origin};
 use crate::pool::store::parking::Parked;
 
 /// What keeps a block's next owner behind the work of the one that frees it.
@@ -28,6 +28,7 @@ pub fn recycle(details: Details, barrier: &Barrier) {
     let Details { block, users, born_in, arena, export, .. } = details;
     let pool = pool_by_id(block.pool);
     let (is_cached, is_watched) = (block.is_cached(), debug::is_watched(&block));
+    let is_whole = matches!(block.origin, Origin::Whole);
     let is_lent = export.is_some_and(|export| loans::begin(&block, *export));
     let shared_arena = arena.filter(|&arena| is_shared_with_graphs(pool, arena));
     let order_suffices =
@@ -67,8 +68,11 @@ pub fn recycle(details: Details, barrier: &Barrier) {
     } else {
         pool.lock().parking_mut().add(Parked { block, tickets, arena: shared_arena });
     }
-    if let Barrier::Stream(_, Order::Running(stream), handle) = barrier {
-        stream.note_free(*handle);
+    // Only heaps count their uncovered bytes, so a whole block always gets an event.
+    if let Barrier::Stream(stream_pool, Order::Running(stream), handle) = barrier
+        && (stream.count_free() || is_whole || stream_pool.lock().needs_cover(stream.lane))
+    {
+        stream_pool.announce(stream, *handle);
     }
     // Nothing else would run an adopted block's deleter until the next miss, or check a watched one.
     if !is_cached || is_watched {

@@ -9,9 +9,10 @@ use crate::pool::contexts::binding::inside;
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::Block;
 use crate::pool::store::cells;
-use crate::pool::store::heap::{Extent, Lifted};
+use crate::pool::store::extents::Extent;
+use crate::pool::store::heap::Lifted;
 use crate::pool::store::quota::{Choice, Quota};
-use crate::pool::store::state::Victim;
+use crate::pool::store::state::{State, Victim};
 use crate::pool::store::whole_blocks::Whole;
 use crate::pool::thread::local::lock_to_count;
 use crate::source::Source;
@@ -19,6 +20,15 @@ use crate::source::Source;
 /// Releases idle memory whose work has finished, and returns how much. For anything but pages, the driver waits for the
 /// device. What it refuses to take stays cached, and the first such error is returned.
 pub fn release(pool: &Pool, chosen: impl Choice, quota: Quota) -> Result<Size> {
+    release_noting(pool, chosen, quota, |_, _| {})
+}
+
+/// Likewise, in order to stay within the slack. That is soft: what the driver will not take back now stays cached.
+pub fn release_excess(pool: &Pool, chosen: impl Choice, quota: Quota) {
+    release_noting(pool, chosen, quota, State::note_release).or_count();
+}
+
+fn release_noting(pool: &Pool, chosen: impl Choice, quota: Quota, note: fn(&mut State, &Victim)) -> Result<Size> {
     let inside = inside(pool)?;
     let is_held_here = |kind| pool.device.is_some() != (kind == Kind::System);
     let _changes = Kind::ALL.map(|kind| is_held_here(kind).then(|| pool.budget(kind).begin_change()));
@@ -34,6 +44,7 @@ pub fn release(pool: &Pool, chosen: impl Choice, quota: Quota) -> Result<Size> {
         (is_fenced && matches!(source, Source::Pages | Source::Array(_))) || (is_outside && source != Source::Pages)
     };
     let victims = state.pick_victims(|source, heap| chosen(source, heap) && !must_stay(source), quota);
+    victims.iter().for_each(|victim| note(&mut state, victim));
     let returning = (!victims.is_empty()).then(|| pool.returns.begin());
     drop(state);
 
@@ -43,7 +54,7 @@ pub fn release(pool: &Pool, chosen: impl Choice, quota: Quota) -> Result<Size> {
             cells::vacate(lifted.start, lifted.extent.size);
         }
         match victim {
-            Victim::Extent(heap, lifted @ Lifted { extent: Extent { size, page: Some(page) }, .. }) => {
+            Victim::Extent(heap, lifted @ Lifted { extent: Extent { size, page: Some(page), .. }, .. }) => {
                 results.push(mapper.release_page(heap, lifted, page).map(|()| size));
             }
             Victim::Whole(Whole { source: Source::Array(_), .. }, _) => arrays.push(victim),
@@ -85,11 +96,8 @@ pub fn release_overgrowth(pool: &Pool) {
     pool.settle_all();
     for kind in Kind::ALL {
         let excess = lock_to_count(pool).excess(kind, Size::ZERO);
-        // The free itself has succeeded; what the driver will not take back now stays cached.
-        if excess > Size::ZERO
-            && let Some(size) = release(pool, |source: Source, _| source.kind() == kind, Quota::of(excess)).or_count()
-        {
-            pool.lock().note_churn(kind, Size::ZERO, size);
+        if excess > Size::ZERO {
+            release_excess(pool, |source: Source, _| source.kind() == kind, Quota::of(excess));
         }
     }
 }

@@ -64,8 +64,7 @@ pub fn trim(account: Account, keep: Size) -> Result<()> {
 fn surplus(budget: &Budget) -> Quota {
     let (held, account, most_cached) = (budget.held(), budget.account, Size(budget.limit(Limit::Cached)));
     let cached = if held > most_cached { cached(account) } else { Size::ZERO };
-    let idle_blocks =
-        |pool: &Pool| pool.lock().idle_allocations(|source: Source, _| account.covers(source.kind())).count() as u64;
+    let idle_blocks = |pool: &Pool| pool.lock().idle_sizes(|source: Source, _| account.covers(source.kind())).count;
     let blocks = match budget.limit(Limit::CachedBlocks) {
         UNLIMITED => 0,
         most => pools_of(account).map(idle_blocks).sum::<u64>().saturating_sub(most),
@@ -84,11 +83,11 @@ pub fn enforce_limits_after_free(budget: &Budget, has_waited: bool, stream: Opti
     if !budget.must_check_frees() || surplus(budget).is_met() {
         return;
     }
-    let order = stream.and_then(|handle| Some((resolve(handle).or_count()?.1, handle)));
-    if let Some((Order::Running(stream), handle)) = &order {
-        stream.record(*handle);
+    let order = stream.and_then(|handle| Some((resolve(handle).or_count()?, handle)));
+    if let Some((((pool, _), Order::Running(stream)), handle)) = &order {
+        pool.announce(stream, *handle);
     }
-    let is_capturing = matches!(order, Some((Order::Capturing(_), _)));
+    let is_capturing = matches!(order, Some(((_, Order::Capturing(_)), _)));
     for pool in pools_of(budget.account) {
         let of_account = |source: Source, _| budget.account.covers(source.kind());
         let has_segments = pool.lock().idle_sizes(of_account).others > Size::ZERO;

@@ -8,11 +8,11 @@ use super::returns::Returns;
 use crate::base::lone::Section;
 use crate::base::sync::{AtomicBool, Mutex};
 use crate::base::{CachePadded, Device, Kind, Result, SpinGuard, SpinLock, fork_count, rank};
-use crate::driver::Capture;
+use crate::driver::{Capture, StreamHandle};
 use crate::pool::order::context::Context;
 use crate::pool::order::graph::Graph;
 use crate::pool::order::progress::{PoolId, Progress};
-use crate::pool::order::stream::{Stream, StreamKey};
+use crate::pool::order::stream::{Coverage, Stream, StreamKey};
 use crate::pool::store::budget::{Account, Budget};
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::state::State;
@@ -109,6 +109,16 @@ impl Pool {
         }
         let endings = self.lock().parking().endings();
         Graph::watch(capture, endings).inspect(|graph| self.lock().parking_mut().add_graph(graph.clone()))
+    }
+
+    /// Records an event behind all that a stream has freed, so that others can see when that has finished.
+    pub fn announce(&self, stream: &Stream, handle: StreamHandle) -> Coverage {
+        self.lock().cover(stream);
+        let coverage = stream.record(handle);
+        if coverage == Coverage::Uncovered {
+            self.lock().uncover(stream);
+        }
+        coverage
     }
 
     /// Makes clean what these streams have finished with, in the heaps that `heaps` accepts.

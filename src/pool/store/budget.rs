@@ -185,6 +185,11 @@ impl Budget {
         Size(self.limit(Limit::Held))
     }
 
+    /// The size of the device or the host, or the limit if that is less.
+    pub fn capacity(&self) -> Size {
+        self.total.min(self.most_held())
+    }
+
     pub fn held(&self) -> Size {
         Size(self.held.load(Relaxed))
     }

@@ -1,9 +1,12 @@
 //! A heap: the memory of one source, for either small or large blocks.
 
-use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
+use super::extents::{Extent, Extents};
+use super::gaps;
+use super::idle::IdleExtents;
 use crate::base::{Addr, Size};
-use crate::driver::{PAGE_GRAIN, PageHandle};
+use crate::driver::PAGE_GRAIN;
 use crate::pool::order::stream::Stream;
 use crate::ranges::{LARGEST_SMALL, Lane, NodeId, Ranges, Tick};
 use crate::source::{PINNED_FLAG_SETS, Source};
@@ -54,13 +57,6 @@ impl HeapId {
     }
 }
 
-/// One driver allocation: a segment, or a page at its home address.
-#[derive(Clone, Copy)]
-pub struct Extent {
-    pub size: Size,
-    pub page: Option<PageHandle>,
-}
-
 /// An idle extent that has been taken out of its heap, to be given back or restored.
 #[derive(Clone, Copy)]
 pub struct Lifted {
@@ -75,25 +71,28 @@ pub struct Lifted {
 pub struct Heap {
     /// A span is a segment, or for pages a reservation of addresses, with holes where nothing is mapped.
     pub ranges: Ranges,
-    pub extents: BTreeMap<Addr, Extent>,
+    pub extents: Extents,
+    idle: IdleExtents,
     /// It holds memory reserved ahead of time, which blocks of any size may use.
     pub is_reserved: bool,
+    /// Some of its reservations admit only large blocks.
+    pub has_guarded_spans: bool,
 }
 
 impl Heap {
     /// Frees a range behind the work that `stream` has queued; with no stream, for anyone.
     #[inline(always)]
     pub fn put(&mut self, node: NodeId, stream: Option<&Stream>, tick: Tick) {
-        match stream {
-            // A merge keeps the later tick. With new frees merging in all the time, the stream that wants this memory
-            // would never see any of it finish.
-            Some(stream) if stream.is_wanted() => self.ranges.put_apart(node, stream.lane, tick),
-            _ => self.ranges.put(node, stream.map_or(Lane::CLEAN, |stream| stream.lane), tick),
-        };
+        self.ranges.put_freed(node, stream.map_or(Lane::CLEAN, |stream| stream.lane), tick);
     }
 
     /// The hole where the least must be mapped for a range of `size` that `lane` may use, and how much that is.
     pub fn best_hole(&self, lane: Lane, size: Size) -> Option<(Size, NodeId)> {
+        self.best_hole_for(lane, size, Size::ZERO..=size)
+    }
+
+    /// Likewise, among the spans whose smallest block is within `least`.
+    pub fn best_hole_for(&self, lane: Lane, size: Size, least: RangeInclusive<Size>) -> Option<(Size, NodeId)> {
         let usable = |id: NodeId| {
             let range = &self.ranges[id];
             if [lane, Lane::CLEAN].contains(&range.lane) { range.size } else { Size::ZERO }
@@ -104,7 +103,8 @@ impl Heap {
             let bridges = usable(hole.before) + hole.size + usable(hole.after) >= size;
             (missing <= hole.size || bridges).then_some((missing.min(hole.size), id))
         };
-        self.ranges.free_in(Lane::HOLE).filter_map(missing).min_by_key(|&(missing, id)| (missing, self.ranges[id].size))
+        let holes = self.ranges.free_in(Lane::HOLE).filter(|&id| least.contains(&self.ranges[id].least));
+        holes.filter_map(missing).min_by_key(|&(missing, id)| (missing, self.ranges[id].size))
     }
 
     pub fn extent_around(&self, address: Addr) -> Option<(Addr, Extent)> {
@@ -118,12 +118,35 @@ impl Heap {
         inside.filter(move |&(at, extent)| at + extent.size <= start + size)
     }
 
-    /// The free ranges of a lane that hold a whole extent.
-    pub fn idle_in(&self, lane: Lane) -> impl Iterator<Item = NodeId> {
-        // Only a segment made as a last resort is smaller than a small block; it would be the whole span.
-        let may_hold = |&id: &NodeId| self.ranges[id].size > LARGEST_SMALL || self.ranges.is_whole_span(id);
-        let holds = |&id: &NodeId| self.extents_within(self.ranges[id].start, self.ranges[id].size).next().is_some();
-        self.ranges.free_in(lane).filter(may_hold).filter(holds)
+    /// Whether one of its largest idle ranges is in a span that does not admit a block of `size`.
+    pub fn has_idle_above(&self, size: Size) -> bool {
+        self.has_guarded_spans
+            && self
+                .ranges
+                .largest_idle()
+                .any(|id| self.ranges[id].least > size && self.ranges[id].size >= self.ranges[id].least / 2)
+    }
+
+    /// Closes segments to small blocks, the largest first, until no more than `most` is at risk in those that stay open.
+    pub fn guard_segments(&mut self, most: Size) {
+        if self.extents.risk() <= most || self.is_reserved {
+            return;
+        }
+        let mut firsts: Vec<_> =
+            self.ranges.all().filter_map(|id| Some((*self.extents.get(&self.ranges[id].start)?, id))).collect();
+        firsts.sort_by_key(|(extent, _)| extent.risk);
+        while self.extents.risk() > most
+            && let Some((extent, first)) = firsts.pop()
+        {
+            self.extents.remove(self.ranges[first].start);
+            self.extents.insert(self.ranges[first].start, Extent { risk: Size::ZERO, ..extent });
+            self.ranges.admit_from(first, gaps::guarded_least(extent.size));
+        }
+    }
+
+    pub fn idle(&mut self) -> &IdleExtents {
+        self.idle.refresh(&mut self.ranges, &self.extents);
+        &self.idle
     }
 
     /// Takes out those extents of a free range whose sizes `wanted` accepts, from the top down.
@@ -134,7 +157,8 @@ impl Heap {
         let lift = |(start, extent): (Addr, Extent)| {
             let node = self.ranges.take_part(id, start, extent.size);
             id = self.ranges[node].before;
-            self.extents.remove(&start);
+            self.extents.remove(start);
+            self.idle.remove(start);
             Lifted { node, start, extent, lane: free.lane, tick: free.tick }
         };
         chosen.into_iter().map(lift).collect()
@@ -143,6 +167,13 @@ impl Heap {
     pub fn restore(&mut self, lifted: Lifted) {
         self.extents.insert(lifted.start, lifted.extent);
         self.ranges.put(lifted.node, lifted.lane, lifted.tick);
+    }
+
+    /// Panics unless the idle extents are those that a fresh look finds.
+    pub fn check_idle(&mut self) {
+        let within = self.ranges.idle_runs().flat_map(|(start, size)| self.extents_within(start, size));
+        let size = within.map(|(_, extent)| extent.size).sum();
+        assert_eq!(self.idle().size(), size, "the idle extents are out of date");
     }
 
     /// Panics unless the ranges are sound, memory stands behind every idle one, and none behind a hole.

@@ -38,17 +38,21 @@ impl Heaps {
         })
     }
 
-    /// The sources and sizes of the extents in which nothing is live, whether or not work is pending there.
-    pub fn idle_extents(&self, chosen: impl Choice) -> impl Iterator<Item = (Source, Size)> {
-        self.chosen(chosen).filter(|(_, heap)| !heap.extents.is_empty()).flat_map(|(id, heap)| {
-            let extents = heap.ranges.idle_runs().flat_map(|(start, size)| heap.extents_within(start, size));
-            extents.map(move |(_, extent)| (id.source(), extent.size))
-        })
+    /// Those that have any memory.
+    pub fn chosen_mut(&mut self, chosen: impl Choice) -> impl Iterator<Item = (HeapId, &mut Heap)> {
+        HeapId::all()
+            .zip(&mut self.0)
+            .filter(move |(id, heap)| !heap.extents.is_empty() && chosen(id.source(), Some(*id)))
+    }
+
+    /// Those of device memory, which alone have lanes for streams.
+    pub fn on_device(&mut self) -> impl Iterator<Item = (HeapId, &mut Heap)> {
+        HeapId::all().zip(&mut self.0).take_while(|(id, _)| id.source().kind() == Kind::Device)
     }
 
     pub fn largest_idle_run(&self, kind: Kind) -> Size {
         let heaps = self.chosen(|source: Source, _| source.kind() == kind);
-        heaps.flat_map(|(_, heap)| heap.ranges.idle_runs()).map(|(_, size)| size).max().unwrap_or_default()
+        heaps.map(|(_, heap)| heap.ranges.largest_idle_run()).max().unwrap_or_default()
     }
 }
 

@@ -109,7 +109,7 @@ impl Offer {
 
     /// What a graph takes it keeps, so the step that adds the least to the arena wins, whatever the slack allows.
     fn next_step(&self, heap: &mut Heap, stitches: &mut Stitches, size: Size) -> Step {
-        let vacancies = (size >= SMALLEST_STITCH).then(|| Vacancies::of(heap, Lane::SCRATCH));
+        let vacancies = (size >= SMALLEST_STITCH).then(|| Vacancies::of(heap, Lane::SCRATCH, Size::MAX));
         let mut pages = vacancies.iter().flat_map(|vacancies| vacancies.pages(heap)).collect::<Vec<_>>();
         pages.sort_by_cached_key(|page| self.within(page.home, page.size) == Size::ZERO);
         let mut total = Size::ZERO;

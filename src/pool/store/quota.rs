@@ -17,13 +17,15 @@ pub struct Quota {
     pub blocks: u64,
     /// Memory freed after this tick stays.
     pub idle_since: Tick,
+    /// So does memory of this heap that could serve a request of this size.
+    pub spares: Option<(HeapId, Size)>,
 }
 
 impl Quota {
     pub const ALL: Quota = Quota::of(Size::MAX);
 
     pub const fn of(size: Size) -> Self {
-        Self { size, blocks: 0, idle_since: Tick::END }
+        Self { size, blocks: 0, idle_since: Tick::END, spares: None }
     }
 
     pub fn is_met(&self) -> bool {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::arenas::{Arenas, Site, Usable};
 use super::block::{Block, Need, Origin};
 use super::budget::{Account, Charge};
+use super::extents::Extent;
 use super::heap::{Heap, HeapId, Lifted};
 use super::heaps::Heaps;
 use super::lanes::Lanes;
 use super::loans::Loans;
 use super::parking::{Parked, Parking};
 use super::quota::{Choice, Quota};
-use super::slack::Slack;
+use super::slack::{self, Decay, Ghost, Slack};
 use super::spare::Piece;
 use super::stitches::Stitches;
 use super::tally::Tally;
@@ -23,7 +24,7 @@ use crate::pool::order::graph::Graph;
 use crate::pool::order::progress::Progress;
 use crate::pool::order::stream::Stream;
 use crate::pool::order::ticket::Ticket;
-use crate::ranges::{Effort, Lane, NodeId, Tick};
+use crate::ranges::{Effort, Lane, Merging, NodeId, Tick};
 use crate::source::Source;
 
 pub struct State {
@@ -153,12 +154,21 @@ impl State {
     /// The pool now has these bytes. With `let_go`, this is the only change to what it holds.
     pub fn hold(&mut self, kind: Kind, charge: Charge, driver_allocations: u64) {
         self.counters(kind).grew(charge.into_held(), driver_allocations);
+        self.bound_uncovered();
     }
 
     /// The pool no longer has these bytes. They leave the budget when the charge is dropped.
     pub fn let_go(&mut self, kind: Kind, size: Size, driver_frees: u64) -> Charge {
         self.counters(kind).shrank(size, driver_frees);
+        self.bound_uncovered();
         Charge::from_held(Account::of(kind, self.device).budget(), size)
+    }
+
+    fn bound_uncovered(&mut self) {
+        let held = self.held(Kind::Device);
+        for (id, heap) in self.heaps.on_device() {
+            heap.ranges.set_most_uncovered(slack::most_uncovered(heap.extents.size(), id.is_large(), held));
+        }
     }
 
     /// Whether several threads count here. While only one does, it never merges its counters on the tuned path.
@@ -197,8 +207,12 @@ impl State {
 
     /// How much of `kind` the slack allows to be held, once `size` more is active. What graphs keep is not slack.
     pub fn allowed(&self, kind: Kind, size: Size) -> Size {
-        self.slacks[kind as usize].allowed(kind, self.counters[kind as usize].high_water_with(size))
-            + self.graph_size(kind)
+        self.allowed_at(kind, self.counters[kind as usize].high_water_with(size))
+    }
+
+    fn allowed_at(&self, kind: Kind, peak: Size) -> Size {
+        let has_guarded_pages = self.heaps[HeapId::LARGE_PAGES].has_guarded_spans;
+        self.slacks[kind as usize].allowed(kind, peak, has_guarded_pages) + self.graph_size(kind)
     }
 
     /// By how much growing by `size` would pass the slack.
@@ -206,9 +220,37 @@ impl State {
         (self.held(kind) + size).saturating_sub(self.allowed(kind, size))
     }
 
-    /// Notes that `churned` idle bytes were stitched or given back to make room for `size`.
-    pub fn note_churn(&mut self, kind: Kind, size: Size, churned: Size) {
-        self.slacks[kind as usize].note_churn(self.counters[kind as usize].high_water_with(size), churned);
+    /// Notes that idle pages were stitched together for a block of `size`.
+    pub fn note_stitch(&mut self, size: Size) {
+        let device = Kind::Device as usize;
+        self.slacks[device].note_stitch(self.counters[device].high_water_with(size), size);
+    }
+
+    /// Notes that the slack sends a victim back to the driver.
+    pub fn note_release(&mut self, victim: &Victim) {
+        let ghost = match *victim {
+            Victim::Extent(_, Lifted { extent: Extent { page: Some(_), .. }, .. }) => return,
+            Victim::Extent(heap, Lifted { node, extent, .. }) => {
+                Ghost { source: heap.source(), least: self.heaps[heap].ranges[node].least, size: extent.size }
+            }
+            Victim::Whole(whole, _) => Ghost { source: whole.source, least: whole.least_served(), size: whole.size },
+        };
+        self.slacks[ghost.source.kind() as usize].note_release(ghost);
+    }
+
+    /// Notes that nothing cached can serve `need`.
+    pub fn note_growth(&mut self, need: &Need) {
+        let (slack, counters) = (&mut self.slacks[need.kind() as usize], &mut self.counters[need.kind() as usize]);
+        if slack.note_growth(counters.high_water_with(need.size), need) == Decay::Due {
+            counters.decay_high_water();
+        }
+    }
+
+    /// How much device memory is held beyond what the slack allows for the peak since the last call.
+    pub fn take_recent_excess(&mut self) -> Size {
+        self.merge_threads();
+        let peak = self.counters(Kind::Device).take_recent_peak();
+        self.held(Kind::Device).saturating_sub(self.allowed_at(Kind::Device, peak))
     }
 
     /// Keeps all that is held now, and lets blocks of any size use the memory of `block`.
@@ -307,6 +349,27 @@ impl State {
         self.lanes.streams().filter(has_pending).cloned().collect()
     }
 
+    /// The next few streams but for `own` that have memory pending in `heap`. See `Lanes::next_in_turn`.
+    pub fn next_lenders(&mut self, heap: HeapId, own: Lane, most: usize, lanes_left: &mut usize) -> Vec<Arc<Stream>> {
+        self.lanes.next_in_turn(most, lanes_left, |lane| lane != own && self.heaps[heap].ranges.has_any(lane))
+    }
+
+    /// Whether a stream has more uncovered bytes than its share in some heap.
+    pub fn needs_cover(&mut self, lane: Lane) -> bool {
+        self.heaps.on_device().any(|(_, heap)| heap.ranges.needs_cover(lane))
+    }
+
+    /// Notes that an event is about to be recorded on a stream.
+    pub fn cover(&mut self, stream: &Stream) {
+        let (now, merging) =
+            (self.progress.now(), if stream.is_wanted() { Merging::UncoveredOnly } else { Merging::Always });
+        self.heaps.on_device().for_each(|(_, heap)| heap.ranges.cover(stream.lane, now, merging));
+    }
+
+    pub fn uncover(&mut self, stream: &Stream) {
+        self.heaps.on_device().for_each(|(_, heap)| heap.ranges.uncover(stream.lane));
+    }
+
     pub fn prune_streams(&mut self) {
         self.lanes.prune(|lane| self.heaps.iter().any(|(_, heap)| heap.ranges.has_any(lane)));
     }
@@ -397,19 +460,22 @@ impl State {
 
 /// Idle driver allocations: those in which nothing is live.
 impl State {
-    /// Their sources and sizes, whether or not work is pending there.
-    pub fn idle_allocations(&self, chosen: impl Choice) -> impl Iterator<Item = (Source, Size)> {
-        let wholes = self.whole_blocks.idle().filter(move |(whole, _)| chosen(whole.source, None));
-        let spent = self.loans.spent(&self.heaps).filter(move |(block, _)| chosen(block.source, block.heap()));
-        let spent = spent.map(|(block, size)| (block.source, size));
-        self.heaps.idle_extents(chosen).chain(wholes.map(|(whole, _)| (whole.source, whole.size))).chain(spent)
-    }
-
-    pub fn idle_sizes(&self, chosen: impl Choice) -> IdleSizes {
-        self.idle_allocations(chosen).fold(IdleSizes::default(), |mut idle, (source, size)| {
+    /// Whether or not work is pending there.
+    pub fn idle_sizes(&mut self, chosen: impl Choice) -> IdleSizes {
+        let mut idle = IdleSizes::default();
+        let mut add = |source, size, count| {
             *(if source == Source::Pages { &mut idle.pages } else { &mut idle.others }) += size;
-            idle
-        })
+            idle.count += count;
+        };
+        for (id, heap) in self.heaps.chosen_mut(chosen) {
+            let extents = heap.idle();
+            add(id.source(), extents.size(), extents.count());
+        }
+        let wholes = self.whole_blocks.idle_totals().filter(|&(source, ..)| chosen(source, None));
+        wholes.for_each(|(source, size, count)| add(source, size, count));
+        let spent = self.loans.spent(&self.heaps).filter(|(block, _)| chosen(block.source, block.heap()));
+        spent.for_each(|(block, size)| add(block.source, size, 1));
+        idle
     }
 
     /// Takes out those whose work has finished, least recently used first, until the quota is met.
@@ -419,11 +485,19 @@ impl State {
             Whole(Whole),
         }
         let mut victims = self.pick_spent(chosen, &mut quota);
-        let ranges = self.heaps.chosen(chosen).flat_map(|(id, heap)| {
-            heap.idle_in(Lane::CLEAN).map(move |node| (heap.ranges[node].tick, Candidate::Range(id, node)))
+        if quota.is_met() {
+            return victims;
+        }
+        let spares = quota.spares;
+        let ranges = self.heaps.chosen_mut(chosen).flat_map(|(id, heap)| {
+            let idle = heap.idle().ranges().into_iter().map(move |node| (node, heap.ranges[node]));
+            let is_spared = move |least| spares.is_some_and(|(heap, size)| heap == id && least <= size);
+            let clean = idle.filter(move |(_, range)| range.lane == Lane::CLEAN && !is_spared(range.least));
+            clean.map(move |(node, range)| (range.tick, Candidate::Range(id, node)))
         });
-        let wholes =
-            self.whole_blocks.idle().filter(|(whole, freed)| chosen(whole.source, None) && freed.is_finished());
+        let has_wholes = self.whole_blocks.idle_totals().any(|(source, _, count)| count > 0 && chosen(source, None));
+        let wholes = has_wholes.then(|| self.whole_blocks.idle()).into_iter().flatten();
+        let wholes = wholes.filter(|(whole, freed)| chosen(whole.source, None) && freed.is_finished());
         let wholes = wholes.map(|(whole, freed)| (freed.tick, Candidate::Whole(whole)));
         let mut candidates: Vec<_> = ranges.chain(wholes).filter(|(tick, _)| *tick <= quota.idle_since).collect();
         candidates.sort_by_key(|(tick, _)| *tick);
@@ -483,4 +557,6 @@ impl State {
 pub struct IdleSizes {
     pub pages: Size,
     pub others: Size,
+    /// Of both together.
+    pub count: u64,
 }

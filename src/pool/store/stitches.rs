@@ -70,15 +70,18 @@ impl Stitch {
     }
 }
 
-/// The large free ranges that one lane may use, by address.
+/// The large free ranges that one lane may use for a block of some size, by address.
 pub struct Vacancies(Vec<(Addr, Addr, NodeId)>);
 
 impl Vacancies {
-    pub fn of(heap: &Heap, lane: Lane) -> Self {
+    pub fn of(heap: &Heap, lane: Lane, size: Size) -> Self {
         let large = lane
             .and_clean()
             .flat_map(|lane| heap.ranges.free_in(lane).take_while(|&id| heap.ranges[id].size >= LARGEST_SMALL));
-        let mut ranges: Vec<_> = large.map(|id| (heap.ranges[id].start, heap.ranges[id].end(), id)).collect();
+        let mut ranges: Vec<_> = large
+            .filter(|&id| heap.ranges[id].least <= size)
+            .map(|id| (heap.ranges[id].start, heap.ranges[id].end(), id))
+            .collect();
         ranges.sort_unstable_by_key(|range| range.0);
         Self(ranges)
     }
@@ -142,7 +145,7 @@ impl Stitches {
             .filter(|stitch| matches!(stitch.state, Use::Idle(..)) && stitch.reserved >= size)
             .peekable();
         idle.peek()?;
-        let vacancies = Vacancies::of(heap, lane);
+        let vacancies = Vacancies::of(heap, lane, size);
         idle.find_map(|stitch| {
             stitch.state = Use::Live(vacancies.take(heap, &stitch.pages, size)?);
             Some(stitch.start)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::block::{Block, Need};
-use crate::base::{Addr, Size};
+use crate::base::{Addr, Kind, Size};
 use crate::options::EXCLUSIVE_RATIO;
 use crate::pool::order::progress::PoolId;
 use crate::pool::order::stream::Stream;
@@ -22,6 +22,11 @@ pub struct Whole {
 impl Whole {
     pub fn of(block: &Block) -> Self {
         Self { source: block.source, size: block.size, address: block.address }
+    }
+
+    /// The smallest request that it may be used for. A managed block is attached to a stream by its exact size.
+    pub fn least_served(self) -> Size {
+        if self.source.splits() { self.size.times(1.0 / EXCLUSIVE_RATIO.number().max(1.0)) } else { self.size }
     }
 
     pub fn block(self, pool: PoolId) -> Block {
@@ -48,6 +53,8 @@ pub struct WholeBlocks {
     all: BTreeMap<Addr, Whole>,
     /// Each is in `all` too.
     idle: BTreeMap<Whole, Freed>,
+    /// For each kind that has had idle ones: a source of that kind, their size, and their number.
+    totals: [Option<(Source, Size, u64)>; Kind::ALL.len()],
 }
 
 impl WholeBlocks {
@@ -57,7 +64,7 @@ impl WholeBlocks {
 
     /// Forgets one, idle or not.
     pub fn remove(&mut self, address: Addr) {
-        self.all.remove(&address).and_then(|whole| self.idle.remove(&whole));
+        self.all.remove(&address).and_then(|whole| self.take_this(whole));
     }
 
     pub fn all(&self) -> impl Iterator<Item = (Whole, Option<&Freed>)> {
@@ -89,11 +96,25 @@ impl WholeBlocks {
 
     /// `None` unless it was idle.
     pub fn take_this(&mut self, whole: Whole) -> Option<Whole> {
-        self.idle.remove(&whole).map(|_| whole)
+        self.idle.remove(&whole)?;
+        let (_, size, count) = self.total_of(whole.source);
+        (*size, *count) = (*size - whole.size, *count - 1);
+        Some(whole)
     }
 
     pub fn put(&mut self, whole: Whole, freed: Freed) {
-        self.idle.insert(whole, freed);
+        if self.idle.insert(whole, freed).is_none() {
+            let (_, size, count) = self.total_of(whole.source);
+            (*size, *count) = (*size + whole.size, *count + 1);
+        }
+    }
+
+    fn total_of(&mut self, source: Source) -> &mut (Source, Size, u64) {
+        self.totals[source.kind() as usize].get_or_insert((source, Size::ZERO, 0))
+    }
+
+    pub fn idle_totals(&self) -> impl Iterator<Item = (Source, Size, u64)> {
+        self.totals.iter().flatten().copied()
     }
 
     pub fn source_around(&self, address: Addr) -> Option<Source> {

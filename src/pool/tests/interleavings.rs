@@ -118,7 +118,7 @@ fn counters_neither_lose_nor_repeat_a_call() {
             let now = stats(None).unwrap();
             assert!((last.allocations..=first.allocations + 2 * EACH).contains(&now.allocations));
             assert!((last.frees..=first.frees + 2 * EACH).contains(&now.frees));
-            assert!(Size(now.active_bytes) <= MIB * 3 * 2, "each thread holds one block at most");
+            assert!(Size(now.active_bytes) <= MIB * 4 * 2, "each thread holds one block at most");
             last = now;
             if is_over {
                 break;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::free_lists::{Cached, FreeLists};
 use crate::base::lone::{Section, ThreadId};
 use crate::base::{Addr, Address, Kind, PerProcess, Size, SpinGuard, SpinLock, rank};
-use crate::driver::PAGE_GRAIN;
 use crate::observe::ThreadCounters;
 use crate::pool::order::context::Context;
 use crate::pool::order::stream::Stream;
@@ -31,10 +30,19 @@ pub fn drain_caches(pool: &Pool) {
     caches_of(pool).iter().for_each(|cache| cache.drain());
 }
 
+/// Drains the caches of streams other than `own`, and makes each earn its room again.
+pub fn reclaim_caches(pool: &Pool, own: Lane) {
+    for cache in caches_of(pool).iter().filter(|cache| cache.stream.is_some() && cache.lane != own) {
+        cache.drain();
+        cache.lists.lock().shrink();
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
-pub enum FreedTo {
-    Cache,
-    Heap,
+pub enum Freed {
+    Quietly,
+    /// Its stream now has more uncovered bytes than its share, and must record an event.
+    PastBound,
 }
 
 /// A block's address. `None` fits in the same register.
@@ -185,7 +193,7 @@ impl ThreadCache {
 
     /// Ends a block's life and takes it back, unless this cache does not serve it or another thread has just freed it.
     #[inline(always)]
-    pub fn free(&self, address: Addr) -> Option<FreedTo> {
+    pub fn free(&self, address: Addr) -> Option<Freed> {
         match Section::lone(self.thread) {
             Some(section) => self.free_in(address, section),
             None => self.free_shared(address),
@@ -193,59 +201,67 @@ impl ThreadCache {
     }
 
     #[inline(never)]
-    fn free_shared(&self, address: Addr) -> Option<FreedTo> {
+    fn free_shared(&self, address: Addr) -> Option<Freed> {
         self.free_in(address, Section::SHARED)
     }
 
     #[inline(always)]
-    fn free_in<const LONE: bool>(&self, address: Addr, section: Section<LONE>) -> Option<FreedTo> {
+    fn free_in<const LONE: bool>(&self, address: Addr, section: Section<LONE>) -> Option<Freed> {
         let window = Window::of(address)?;
         let Some(listing) = index::small(window, address) else {
             let listing = index::large(window, address)?.claim_in(self.large, &section)?;
-            self.free_large(listing.entry.node(), section);
-            return Some(FreedTo::Heap);
+            return Some(self.free_large(listing.entry.node(), section));
         };
         listing.claim_in(self.small, &section)?;
         self.counters.freed(listing.entry.class().size());
         let mut lists = self.lock_lists(&section);
         if lists.push(Cached { address, listing }).is_ok() {
-            return Some(FreedTo::Cache);
+            return Some(Freed::Quietly);
         }
         drop(lists);
         Some(self.overflow(address, listing, section))
     }
 
     #[inline(never)]
-    fn free_large<const LONE: bool>(&self, node: NodeId, section: Section<LONE>) {
+    fn free_large<const LONE: bool>(&self, node: NodeId, section: Section<LONE>) -> Freed {
         let mut state = self.lock_pool(&section);
         let tick = state.tick();
         let heap = state.heap_mut(self.large.heap());
         self.counters.freed(heap.ranges[node].size);
-        heap.put(node, self.stream.as_deref(), tick);
+        heap.ranges.put_freed(node, self.lane, tick);
+        let freed = self.verdict(&heap.ranges);
         self.unlock_pool(state, &section);
+        freed
+    }
+
+    #[inline(always)]
+    fn verdict(&self, ranges: &Ranges) -> Freed {
+        if ranges.needs_cover(self.lane) { Freed::PastBound } else { Freed::Quietly }
     }
 
     /// For a block that the free lists had no room for.
     #[cold]
     #[inline(never)]
-    fn overflow<const LONE: bool>(&self, address: Addr, listing: Listing, section: Section<LONE>) -> FreedTo {
+    fn overflow<const LONE: bool>(&self, address: Addr, listing: Listing, section: Section<LONE>) -> Freed {
         let (entry, mut lists) = (listing.entry, self.lock_lists(&section));
         lists.deepen(entry.class());
         if lists.push(Cached { address, listing }).is_ok() {
-            return FreedTo::Cache;
+            return Freed::Quietly;
         }
         let mut state = self.lock_pool(&section);
-        let small = PAGE_GRAIN * state.heaps()[self.small.heap()].extents.len() as u64;
-        lists.note_pool_size(state.held(Kind::Device), small);
+        let small = &state.heaps()[self.small.heap()];
+        // No event covers what lies in a cache, so that is bounded like the stream's other uncovered bytes.
+        let most = if self.stream.is_some() { small.ranges.share_of_bound(self.lane) } else { Size::MAX };
+        lists.note_pool_size(state.held(Kind::Device), small.extents.size(), most);
         self.put_small(&mut state, entry);
         let is_wanted = self.stream.as_ref().is_some_and(|stream| stream.is_wanted());
         lists.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
-        let was_contended = state.was_contended();
+        let (freed, was_contended) = (self.verdict(&state.heaps()[self.small.heap()].ranges), state.was_contended());
         self.unlock_pool(state, &section);
         if was_contended {
             lists.note_contention();
         }
-        FreedTo::Heap
+        freed
     }
 
     #[inline(always)]
@@ -274,7 +290,7 @@ impl ThreadCache {
     #[inline(always)]
     fn put_small(&self, state: &mut State, entry: Entry) {
         let tick = state.tick();
-        state.heap_mut(self.small.heap()).put(entry.node(), self.stream.as_deref(), tick);
+        state.heap_mut(self.small.heap()).ranges.put_freed(entry.node(), self.lane, tick);
     }
 }
 

@@ -128,12 +128,19 @@ impl FreeLists {
 
     pub fn note_contention(&mut self) {
         self.has_contended = true;
-        self.raise_limit(self.limit * 2);
+        self.raise_limit(self.limit.max(FIRST_LIMIT) * 2);
     }
 
-    /// `small` is the part of `held` that is for small blocks.
-    pub fn note_pool_size(&mut self, held: Size, small: Size) {
-        self.raise_limit((held / POOL_PER_CACHE).max(small / SMALL_HEAP_PER_CACHE));
+    /// `small` is the part of `held` that is for small blocks. They raise the limit no further than to `most`.
+    pub fn note_pool_size(&mut self, held: Size, small: Size, most: Size) {
+        self.raise_limit((held / POOL_PER_CACHE).max(small / SMALL_HEAP_PER_CACHE).max(FIRST_LIMIT).min(most));
+    }
+
+    /// Gives up the room that is not in use, unless threads have contended.
+    pub fn shrink(&mut self) {
+        if !self.has_contended {
+            self.limit -= std::mem::take(&mut self.room);
+        }
     }
 
     fn raise_limit(&mut self, wanted: Size) {
