@@ -118,6 +118,26 @@ struct CUarray_st;  /* what CUarray points to; a cudaArray_t can be cast to it *
 #define POOL_EVENT_FAILURE 2
 
 /**
+ * Unpooled memory: from the program's own `cuMemCreate`.
+ */
+#define POOL_UNPOOLED_MAPPING 0
+
+/**
+ * Unpooled memory: an array of a shape that the pool does not serve.
+ */
+#define POOL_UNPOOLED_ARRAY 1
+
+/**
+ * Unpooled memory: what a memory pool of the driver's has reserved.
+ */
+#define POOL_UNPOOLED_DRIVER_POOL 2
+
+/**
+ * Unpooled memory: what the driver has reserved for the memory nodes of graphs.
+ */
+#define POOL_UNPOOLED_GRAPHS 3
+
+/**
  * Scratch memory for graphs that never run at once. A handle that is not live gives `POOL_ERROR_INVALID_VALUE`.
  */
 typedef struct pool_arena_t pool_arena_t;
@@ -336,7 +356,13 @@ typedef struct pool_stats_t {
    * The part of `cached_bytes` that is kept for graphs: their scratch, and freed blocks that they use.
    */
   uint64_t graph_bytes;
-  uint64_t reserved[17];
+  /**
+   * What the program has from the driver itself: its own mappings, other arrays and the driver's pools. Only the
+   * preload sees it. It counts against the limit, but no other figure includes it.
+   */
+  uint64_t unpooled_bytes;
+  uint64_t peak_unpooled_bytes;
+  uint64_t reserved[15];
 } pool_stats_t;
 
 /**
@@ -389,7 +415,11 @@ typedef struct pool_breakdown_t {
    * The part of `gap_bytes` that is kept for graphs.
    */
   uint64_t graph_bytes;
-  uint64_t reserved[8];
+  /**
+   * The part of `other_bytes` that is this process's unpooled memory, as in `pool_stats_t`.
+   */
+  uint64_t unpooled_bytes;
+  uint64_t reserved[7];
 } pool_breakdown_t;
 
 typedef void (*pool_usage_callback)(const struct pool_usage_t *usage, void *user);
@@ -459,6 +489,11 @@ typedef struct pool_ipc_handle_t {
   uint64_t size;
   uint64_t reserved[6];
 } pool_ipc_handle_t;
+
+/**
+ * Counts afresh what the driver's pools on `device` hold. If `is_pressed`, it trims them first.
+ */
+typedef void (*pool_recount_callback)(int device, int is_pressed);
 
 #define POOL_ELEMENT_BOOL 1
 
@@ -1007,6 +1042,28 @@ pool_status pool_tensor_allocate(void **ptr,
                                  const struct pool_tensor_desc_t *desc,
                                  const struct pool_request_t *request,
                                  struct CUstream_st *stream);
+
+/**
+ * Holds room under a device's limit for `size` bytes that the driver is about to be asked for. The cache gives way
+ * first, which may wait for the device. Pass `reserved` on to `pool_hook_count`, whatever the driver says.
+ */
+pool_status pool_hook_reserve(int what, int device, size_t size, size_t *reserved);
+
+/**
+ * Says that the unpooled memory which `what` and `id` name now takes `size` bytes, whatever the limit; 0 ends it.
+ * The room that was `reserved` for it is given up.
+ */
+pool_status pool_hook_count(int what, uint64_t id, int device, size_t size, size_t reserved);
+
+/**
+ * Sets, once, what is called before unpooled memory is reported and before a limit refuses a request.
+ */
+pool_status pool_hook_recount_with(pool_recount_callback recount);
+
+/**
+ * Lowers the driver's figures for a device to those of a card as large as its limit. `free_bytes` may be NULL.
+ */
+pool_status pool_hook_within_limit(int device, size_t *total_bytes, size_t *free_bytes);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -10,7 +10,7 @@
 
 namespace test {
 
-enum Column { Thread, Time, Action, Pointer, Size, Stream, Device, Kind, Name, Scope, Held, Stack, columns };
+enum Column { Thread, Time, Action, Pointer, Size, Stream, Device, Kind, Name, Scope, Held, Stack, Unpooled, columns };
 using Row = std::vector<std::string>;
 
 // Works in an empty folder for as long as it lives. A failed test leaves the folder behind.
@@ -34,7 +34,7 @@ inline std::vector<Row> read_trace(const std::string &path) {
   std::ifstream file(path);
   std::string line;
   CHECK(std::getline(file, line));
-  CHECK(line == "Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack");
+  CHECK(line == "Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled");
   std::vector<Row> rows;
   while (std::getline(file, line)) {
     CHECK(!file.eof());

@@ -1,7 +1,8 @@
 # Tests of libcudapool_preload.so and `cudapool run`.
 
 cudapool_test_program(preload_cases
-  answers.cpp captures.cpp contexts.cpp forks.cpp ipc.cpp kinds.cpp lookups.cpp pointers.cpp pressure.cpp)
+  answers.cpp captures.cpp contexts.cpp forks.cpp ipc.cpp kinds.cpp lookups.cpp pointers.cpp pressure.cpp
+  unpooled.cpp)
 cudapool_add_cases(preload_cases)
 get_directory_property(cases TESTS)
 set_property(TEST ${cases} APPEND PROPERTY ENVIRONMENT

@@ -11,6 +11,13 @@ struct Array3DDescriptor {
   unsigned format, channels, flags;
 };
 
+// CUmemAllocationProp, for memory of a device.
+struct AllocationProperties {
+  explicit AllocationProperties(int device) : device(device) {}
+  int type = 1, handle_types = 0, location_type = 1, device;
+  uint64_t rest[2] = {};
+};
+
 constexpr int invalid_value = 1, out_of_memory = 2;
 constexpr unsigned host_portable = 1, host_device_map = 2, host_write_combined = 4;
 

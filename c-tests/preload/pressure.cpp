@@ -28,10 +28,7 @@ CASE(preload_makes_room_for_the_drivers_own_allocations, "sim gpu serial") {
   const size_t most = driver_free_bytes() / 10 * 9, fifth = driver_free_bytes() / 5 / (2 * MiB) * (2 * MiB);
 
   cache(most);
-  const struct {
-    int type = 1, handle_types = 0, location_type = 1, device = 0;
-    uint64_t rest[2] = {};
-  } on_device;
+  const cu::AllocationProperties on_device{0};
   uint64_t handle;
   OK(cu::call("cuMemCreate", &handle, fifth, &on_device, uint64_t{0}));
   CHECK_EQ(device_stats().held_bytes, 0);

@@ -36,6 +36,8 @@ class Stats:
     failures: int
     page_moves: int
     graph_bytes: int = 0
+    unpooled_bytes: int = 0
+    peak_unpooled_bytes: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -46,6 +46,8 @@ ranks! {
         Timeline,
         /// One end of a connection between an importer and an exporter.
         Link,
+        /// The table of unpooled memory.
+        Unpooled,
         /// The trace's file.
         TraceFile,
     }

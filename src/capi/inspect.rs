@@ -14,7 +14,7 @@ impl From<Stats> for pool_stats_t {
             ($($field:ident)*) => { Self { $($field: stats.$field,)* reserved: Default::default() } };
         }
         copy!(active_bytes peak_active_bytes held_bytes peak_held_bytes allocations frees driver_allocations driver_frees
-            cached_bytes peak_cached_bytes hits misses failures page_moves graph_bytes)
+            cached_bytes peak_cached_bytes hits misses failures page_moves graph_bytes unpooled_bytes peak_unpooled_bytes)
     }
 }
 
@@ -145,6 +145,7 @@ pub unsafe extern "C" fn pool_breakdown(
             other_bytes: parts.other_bytes,
             free_bytes: parts.free_bytes,
             graph_bytes: parts.graph_bytes,
+            unpooled_bytes: parts.unpooled_bytes,
             reserved: Default::default(),
         });
         for (&(label, held), callback) in parts.top_scopes.iter().zip(each_scope.into_iter().cycle()) {

@@ -18,6 +18,7 @@ mod sharing;
 mod snapshot;
 mod tensors;
 mod types;
+mod unpooled;
 
 pub use arenas::*;
 pub use arrays::*;
@@ -32,3 +33,4 @@ pub use sharing::*;
 pub use snapshot::*;
 pub use tensors::*;
 pub use types::*;
+pub use unpooled::*;

@@ -81,7 +81,11 @@ pub struct pool_stats_t {
     pub page_moves: u64,
     /// The part of `cached_bytes` that is kept for graphs: their scratch, and freed blocks that they use.
     pub graph_bytes: u64,
-    pub reserved: [u64; 17],
+    /// What the program has from the driver itself: its own mappings, other arrays and the driver's pools. Only the
+    /// preload sees it. It counts against the limit, but no other figure includes it.
+    pub unpooled_bytes: u64,
+    pub peak_unpooled_bytes: u64,
+    pub reserved: [u64; 15],
 }
 
 /// What to allocate. Start from `POOL_REQUEST_INIT`.
@@ -162,7 +166,9 @@ pub struct pool_breakdown_t {
     pub free_bytes: u64,
     /// The part of `gap_bytes` that is kept for graphs.
     pub graph_bytes: u64,
-    pub reserved: [u64; 8],
+    /// The part of `other_bytes` that is this process's unpooled memory, as in `pool_stats_t`.
+    pub unpooled_bytes: u64,
+    pub reserved: [u64; 7],
 }
 
 /// The shape of a 2D array.

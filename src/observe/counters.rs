@@ -29,6 +29,9 @@ pub struct Stats {
     pub page_moves: u64,
     /// The part of the cached bytes that is kept for graphs: their scratch, and freed blocks that they use.
     pub graph_bytes: Bytes,
+    /// What the program has from the driver itself, as far as the preload has seen. No other figure includes it.
+    pub unpooled_bytes: Bytes,
+    pub peak_unpooled_bytes: Bytes,
 }
 
 impl std::ops::Add for Stats {
@@ -39,7 +42,8 @@ impl std::ops::Add for Stats {
             ($($field:ident)*) => { Stats { $($field: self.$field + other.$field),* } };
         }
         sum!(active_bytes peak_active_bytes held_bytes peak_held_bytes cached_bytes peak_cached_bytes
-            allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes)
+            allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes
+            unpooled_bytes peak_unpooled_bytes)
     }
 }
 
@@ -209,7 +213,7 @@ impl Counters {
             driver_allocations: all.driver_allocations,
             driver_frees: all.driver_frees,
             page_moves: all.page_moves,
-            graph_bytes: 0,
+            ..Stats::default()
         }
     }
 }

@@ -34,7 +34,7 @@ pub struct Event {
     pub device: Option<Device>,
     /// Its name and scope.
     pub tag: LastingTag,
-    /// What the pool holds for that device, or of that host kind.
+    /// What counts against the limit of that device, or of that host kind.
     pub held_bytes: Bytes,
 }
 

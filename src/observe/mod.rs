@@ -8,7 +8,9 @@ pub mod labels;
 pub mod stack;
 mod symbols;
 pub mod trace;
+mod unpooled;
 
 pub use counters::{Counters, Stats, ThreadCounters};
 pub use event::{Action, Event, emit, emit_deferred, emit_under_lock, is_observed};
 pub use labels::{Change, Label, LastingTag, LastingText, Tag, Usage};
+pub use unpooled::{Unpooled, UnpooledCounters};

@@ -17,7 +17,7 @@ const BACKINGS: Form = Choice(&["auto", "segments", "pages"]);
 const FREE_MODES: Form = Choice(&["auto", "wait", "fence", "driver"]);
 
 options! {
-    LIMIT "SIZE" Size, "none", "Most memory held for each device: device memory, arrays and managed memory together";
+    LIMIT "SIZE" Size, "none", "Most memory held for each device: device memory, arrays and managed memory, and under the preload unpooled memory too";
     CACHE_LIMIT "SIZE" Size, "none", "Most memory kept cached for each device";
     CACHE_BLOCKS "COUNT" Count, "none", "Most idle driver allocations kept for each device, and for pinned and for system memory";
     PINNED_LIMIT "SIZE" Size, "none", "Most pinned memory held";

@@ -2,14 +2,13 @@
 
 use std::ffi::c_uint;
 
-use crate::cuda::{self, Array3dDescriptor, ArrayDescriptor, Ptr, SUCCESS, Status, Stream};
+use crate::cuda::{self, Array3dDescriptor, MAX_ARRAY_EXTENT, Ptr, SUCCESS, Status, Stream};
 use crate::pool::{ArrayShape, Kind, Pool, Request};
+use crate::unpooled::arrays;
 use crate::{capture, driver, pressure, witness};
 
 /// `CU_DEVICE_ATTRIBUTE_MAX_PITCH`, the same on every device.
 const MAX_PITCH: usize = i32::MAX as usize;
-/// No device has wider or taller 2D arrays, so the driver is left to refuse them.
-const MAX_ARRAY_EXTENT: usize = 1 << 17;
 
 /// The pool, if the driver would let this thread allocate now. The runtime depends on the driver's error for a
 /// missing context, whereas the pool would make one current.
@@ -72,33 +71,22 @@ fn general(driver: impl Fn() -> Status, out: Option<&mut Ptr>, request: Option<R
     pressure::retry(driver)
 }
 
-pub fn array_2d(driver: impl Fn() -> Status, out: Option<&mut Ptr>, descriptor: Option<&ArrayDescriptor>) -> Status {
-    let shape = descriptor.map(|&ArrayDescriptor { width, height, format, channels }| ArrayShape {
-        width,
-        height,
-        format,
-        channels,
-        flags: 0,
-    });
-    array(driver, out, shape)
-}
-
 /// The runtime creates its 2D arrays through the 3D call, with no depth.
-pub fn array_3d(driver: impl Fn() -> Status, out: Option<&mut Ptr>, descriptor: Option<&Array3dDescriptor>) -> Status {
-    let shape = descriptor.and_then(|&Array3dDescriptor { width, height, depth, format, channels, flags }| {
-        (depth == 0).then_some(ArrayShape { width, height, format, channels, flags })
-    });
-    array(driver, out, shape)
-}
-
-fn array(driver: impl Fn() -> Status, out: Option<&mut Ptr>, shape: Option<ArrayShape>) -> Status {
-    if let (Some(out), Some(shape)) = (out, shape)
+///
+/// # Safety
+/// `out` is where `driver` puts the handle.
+pub unsafe fn array(driver: impl Fn() -> Status, out: *mut Ptr, descriptor: Option<Array3dDescriptor>) -> Status {
+    if let Some(Array3dDescriptor { width, height, depth: 0, format, channels, flags }) = descriptor
+        && let shape = (ArrayShape { width, height, format, channels, flags })
         && is_plain_2d(&shape)
+        // SAFETY: passed on from the caller.
+        && let Some(out) = unsafe { out.as_mut() }
         && let Some(pool) = pool()
     {
         return (pool.array_malloc)(out, &shape);
     }
-    pressure::retry(driver)
+    // SAFETY: as above.
+    unsafe { arrays::create(driver, out, descriptor, 1) }
 }
 
 fn is_plain_2d(shape: &ArrayShape) -> bool {

@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::cuda::{Device, Ptr, SUCCESS, Status};
 use crate::pool::{CURRENT_DEVICE, Pool};
+use crate::unpooled::arrays;
 use crate::{capture, driver, fork, pressure};
 
 /// What is known of a device's primary context.
@@ -67,8 +68,12 @@ fn end(driver: impl Fn() -> Status, context: Ptr, device: Device) -> Status {
     unsafe { (pool.context_end)(context, device, run, (&raw mut driver).cast()) }
 }
 
-pub fn destroy(driver: impl Fn() -> Status, context: Ptr) -> Status {
-    let status = if context.is_null() { driver() } else { end(driver, context, CURRENT_DEVICE) };
+/// # Safety
+/// `context` is the argument that `driver` passes on.
+pub unsafe fn destroy(driver: impl Fn() -> Status, context: Ptr) -> Status {
+    let destroy = || if context.is_null() { driver() } else { end(&driver, context, CURRENT_DEVICE) };
+    // SAFETY: passed on from the caller.
+    let status = unsafe { arrays::outlive(context, destroy, |status, _| status == SUCCESS) };
     if status == SUCCESS {
         // SAFETY: it is destroyed.
         unsafe { capture::forget_dead(context, true) };
@@ -80,7 +85,11 @@ pub fn reset(driver: impl Fn() -> Status, device: Device) -> Status {
     let Some(primary) = primary(device) else { return driver() };
     // Whether a reset drops references is the driver's secret.
     primary.references.store(0, SeqCst);
-    let status = end(driver, null_mut(), device);
+    let context = primary.handle.load(SeqCst);
+    // SAFETY: it is null, or a primary context's.
+    let status = unsafe {
+        arrays::outlive(context, || end(driver, null_mut(), device), |_, id| driver::context_id(context) != Ok(id))
+    };
     if let Some(handle) = Some(primary.handle.load(SeqCst)).filter(|handle| !handle.is_null()) {
         // SAFETY: it is a primary context's.
         unsafe { capture::forget_dead(handle, false) };

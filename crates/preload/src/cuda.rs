@@ -66,7 +66,15 @@ numbers! {
     PER_THREAD_DEFAULT_STREAM: u64 = 2, CUdriverProcAddress_flags::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 
     PLAIN_ARRAY_FLAGS: c_uint = 0xa, CUDA_ARRAY3D_SURFACE_LDST | CUDA_ARRAY3D_TEXTURE_GATHER;
+    /// With either, an array's depth is a number of layers or faces.
+    ARRAY_LAYERS: c_uint = 0x5, CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP;
+    /// With either, the program maps memory of its own into the array.
+    ARRAY_WITHOUT_MEMORY: c_uint = 0xc0, CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING;
+    LOCATION_DEVICE: c_uint = 1, CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
 }
+
+/// No device has larger arrays, so the driver is left to refuse them.
+pub const MAX_ARRAY_EXTENT: usize = 1 << 17;
 
 /// Unsigned and signed integers of 8, 16 and 32 bits, half and float.
 pub const PLAIN_FORMATS: [c_uint; 8] = [0x01, 0x02, 0x03, 0x08, 0x09, 0x0a, 0x10, 0x20];
@@ -96,6 +104,7 @@ impl Stream {
 
 /// `CUDA_ARRAY_DESCRIPTOR`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct ArrayDescriptor {
     pub width: usize,
     pub height: usize,
@@ -105,6 +114,7 @@ pub struct ArrayDescriptor {
 
 /// `CUDA_ARRAY3D_DESCRIPTOR`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Array3dDescriptor {
     pub width: usize,
     pub height: usize,
@@ -113,6 +123,30 @@ pub struct Array3dDescriptor {
     pub channels: c_uint,
     pub flags: c_uint,
 }
+
+impl From<&ArrayDescriptor> for Array3dDescriptor {
+    fn from(&ArrayDescriptor { width, height, format, channels }: &ArrayDescriptor) -> Self {
+        Self { width, height, depth: 0, format, channels, flags: 0 }
+    }
+}
+
+/// `CUmemAllocationProp`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct AllocationProperties {
+    kind_and_handle_types: [c_uint; 2],
+    pub location_type: c_uint,
+    pub device: Device,
+    rest: [u64; 2],
+}
+
+#[cfg(test)]
+const _: () = {
+    use std::mem::offset_of;
+    assert!(size_of::<AllocationProperties>() == size_of::<sys::CUmemAllocationProp>());
+    assert!(offset_of!(AllocationProperties, location_type) == offset_of!(sys::CUmemAllocationProp, location.type_));
+    assert!(offset_of!(AllocationProperties, device) == offset_of!(sys::CUmemAllocationProp, location.id));
+};
 
 #[cfg(test)]
 crate::abi::same_layout! {

@@ -85,6 +85,7 @@ functions! {
     cuGetProcAddress_v2(name: *const c_char, function: *mut Ptr, version: c_int, flags: u64, found: Ptr);
     cuCtxGetId(context: Ptr, id: *mut u64);
     cuCtxGetDevice(device: *mut Device);
+    cuDeviceTotalMem_v2(bytes: *mut usize, device: Device);
     cuCtxPushCurrent_v2(context: Ptr);
     cuCtxPopCurrent_v2(context: *mut Ptr);
     cuStreamGetCtx(stream: Stream, context: *mut Ptr);
@@ -142,6 +143,12 @@ pub fn current_device() -> Option<Device> {
     let mut device = 0;
     // SAFETY: the output is a local.
     (unsafe { cuCtxGetDevice(&mut device) } == SUCCESS).then_some(device)
+}
+
+pub fn total_memory(device: Device) -> Option<usize> {
+    let mut bytes = 0;
+    // SAFETY: the output is a local.
+    (unsafe { cuDeviceTotalMem_v2(&mut bytes, device) } == SUCCESS).then_some(bytes)
 }
 
 /// # Safety

@@ -2,10 +2,11 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use crate::cuda::{Array3dDescriptor, ArrayDescriptor, Device, IpcHandle, Ptr, Status, Stream};
+use crate::cuda::{AllocationProperties, Array3dDescriptor, ArrayDescriptor, Device, IpcHandle, Ptr, Status, Stream};
 use crate::driver::{Symbol, call};
 use crate::linking::entry::patchable_jump;
 use crate::linking::proc_address;
+use crate::unpooled::{arrays, mappings};
 use crate::{allocate, capture, context, free, ipc, pointer, pressure};
 
 pub struct Hook {
@@ -78,9 +79,9 @@ hooks! {
     [cuMemHostAlloc](out: *mut Ptr, size: usize, flags: c_uint) => allocate::pinned(out.as_mut(), size, flags);
     [cuMemAllocManaged](out: *mut Ptr, size: usize, flags: c_uint) => allocate::managed(out.as_mut(), size, flags);
     [cuArrayCreate_v2](out: *mut Ptr, descriptor: *const ArrayDescriptor)
-        => allocate::array_2d(out.as_mut(), descriptor.as_ref());
+        => allocate::array(out, descriptor.as_ref().map(Into::into));
     [cuArray3DCreate_v2](out: *mut Ptr, descriptor: *const Array3dDescriptor)
-        => allocate::array_3d(out.as_mut(), descriptor.as_ref());
+        => allocate::array(out, descriptor.as_ref().copied());
 
     [cuMemFree_v2](ptr: Ptr) => free::device(ptr);
     [cuMemFreeAsync](ptr: Ptr, stream: Stream) => free::on_stream(ptr, stream);
@@ -94,10 +95,11 @@ hooks! {
         => pointer::attributes[ptr](count, which, outs, ptr);
     [cuPointerSetAttribute](value: Ptr, which: c_int, ptr: Ptr)
         => pointer::set_attribute[ptr](value.cast(), which, ptr);
-    [cuMemHostGetFlags, cuMemRetainAllocationHandle](out: Ptr, ptr: Ptr) => pointer::about_kind[ptr](ptr);
+    [cuMemHostGetFlags](out: Ptr, ptr: Ptr) => pointer::about_kind[ptr](ptr);
     [cuMemHostGetDevicePointer_v2](out: Ptr, ptr: Ptr, flags: c_uint) => pointer::about_kind[ptr](ptr);
 
     [cuMemGetInfo_v2](free_bytes: *mut usize, total: *mut usize) => pressure::memory_info(free_bytes, total);
+    [cuDeviceTotalMem_v2](total: *mut usize, device: Device) => pressure::total_memory(total, device);
     [cuIpcGetMemHandle](handle: Ptr, ptr: Ptr) => ipc::export(handle, ptr);
     [cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2](out: *mut Ptr, handle: IpcHandle, flags: c_uint)
         => ipc::open(out.as_mut(), handle, flags);
@@ -140,13 +142,17 @@ hooks! {
     [cuMemAllocAsync, cuMemAllocAsync_ptsz](out: Ptr, size: usize, stream: Stream) => pressure::retry();
     [cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz](out: Ptr, size: usize, from: Ptr, stream: Stream)
         => pressure::retry();
-    [cuMemCreate](out: Ptr, size: usize, properties: Ptr, flags: u64) => pressure::retry();
-    [cuMemMap](ptr: Ptr, size: usize, offset: usize, handle: u64, flags: u64) => pressure::retry();
-    // UCX patches this function. Without a hook it would patch the driver's, and call back from within the pool.
-    [cuMemUnmap](ptr: Ptr, size: usize) => pressure::retry();
+    [cuMemCreate](out: *mut u64, size: usize, properties: *const AllocationProperties, flags: u64)
+        => mappings::create(out, size, properties.as_ref().copied());
+    [cuMemRetainAllocationHandle](out: *mut u64, ptr: Ptr) => mappings::retain[ptr](out, ptr);
+    [cuMemRelease](handle: u64) => mappings::release(handle);
+    [cuMemMap](ptr: Ptr, size: usize, offset: usize, handle: u64, flags: u64) => mappings::map(ptr, size, handle);
+    [cuMemUnmap](ptr: Ptr, size: usize) => mappings::unmap(ptr, size);
     [cuMemSetAccess](ptr: Ptr, size: usize, access: Ptr, count: usize) => pressure::retry();
     [cuMemHostRegister, cuMemHostRegister_v2](ptr: Ptr, size: usize, flags: c_uint) => pressure::retry();
-    [cuMipmappedArrayCreate](out: Ptr, descriptor: Ptr, levels: c_uint) => pressure::retry();
+    [cuMipmappedArrayCreate](out: *mut Ptr, descriptor: *const Array3dDescriptor, levels: c_uint)
+        => arrays::create(out, descriptor.as_ref().copied(), levels);
+    [cuMipmappedArrayDestroy](array: Ptr) => arrays::destroy(array);
 
     // Objects that take device memory on the side.
     [cuCtxSetLimit](limit: c_int, value: usize) => pressure::retry();

@@ -4,6 +4,7 @@
 
 use crate::cuda::{CAPTURE_UNSUPPORTED, INVALID_VALUE, NOT_PERMITTED, NOT_SUPPORTED, Ptr, SUCCESS, Status, Stream};
 use crate::pool::{Kind, Pointee, Pool};
+use crate::unpooled::arrays;
 use crate::{capture, driver};
 
 const ON_DEVICE: &[Kind] = &[Kind::DEVICE, Kind::MANAGED];
@@ -38,7 +39,12 @@ pub unsafe fn pinned(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
 
 pub unsafe fn array(driver: impl Fn() -> Status, array: Ptr) -> Status {
     // SAFETY: the caller gives the array up.
-    by_owner(driver, array, &[Kind::ARRAY], |pool| if_permitted(|| unsafe { (pool.array_free)(array) }))
+    by_owner(
+        || arrays::destroy(&driver, array),
+        array,
+        &[Kind::ARRAY],
+        |pool| if_permitted(|| unsafe { (pool.array_free)(array) }),
+    )
 }
 
 /// Memory that is never cached has no description, and is taken for one.

@@ -32,6 +32,7 @@ mod off;
 mod pointer;
 mod pool;
 mod pressure;
+mod unpooled;
 mod witness;
 
 use std::fmt::Display;

@@ -30,6 +30,20 @@ impl Kind {
     pub const ARRAY: Self = Self(5);
 }
 
+/// A `POOL_UNPOOLED_*`.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct What(c_int);
+
+impl What {
+    pub const MAPPING: Self = Self(0);
+    pub const ARRAY: Self = Self(1);
+    #[allow(dead_code)]
+    pub const DRIVER_POOL: Self = Self(2);
+    #[allow(dead_code)]
+    pub const GRAPHS: Self = Self(3);
+}
+
 /// `pool_request_t`.
 #[repr(C)]
 pub struct Request {
@@ -106,6 +120,10 @@ crate::abi::same_layout! {
 fn the_numbers_are_the_headers() {
     use capi::*;
     assert_eq!(CURRENT_DEVICE, POOL_CURRENT_DEVICE);
+    assert_eq!(
+        [What::MAPPING, What::ARRAY, What::DRIVER_POOL, What::GRAPHS].map(|what| what.0),
+        [POOL_UNPOOLED_MAPPING, POOL_UNPOOLED_ARRAY, POOL_UNPOOLED_DRIVER_POOL, POOL_UNPOOLED_GRAPHS]
+    );
     assert_eq!([Pointee::FOREIGN, Pointee::VACANT], [POOL_POINTEE_FOREIGN, POOL_POINTEE_VACANT]);
     assert_eq!(
         [Kind::NONE, Kind::DEVICE, Kind::MANAGED, Kind::PINNED, Kind::WRITE_COMBINED, Kind::ARRAY].map(|kind| kind.0),
@@ -167,6 +185,10 @@ functions! {
     hook_describe: extern "C" fn(Ptr, &mut Pointee) -> Status,
     hook_buffer_id: extern "C" fn(Ptr, &mut u64) -> Status,
     hook_note_sync_memops: extern "C" fn(Ptr, c_int) -> Status,
+    hook_reserve: extern "C" fn(What, Device, usize, &mut usize) -> Status,
+    hook_count: extern "C" fn(What, u64, Device, usize, usize) -> Status,
+    hook_recount_with: extern "C" fn(extern "C" fn(Device, c_int)) -> Status,
+    hook_within_limit: extern "C" fn(Device, &mut usize, Option<&mut usize>) -> Status,
     context_add: unsafe extern "C" fn(Ptr) -> Status,
     context_end: unsafe extern "C" fn(Ptr, Device, unsafe extern "C" fn(Ptr) -> Status, Ptr) -> Status,
     enable_peer_access: extern "C" fn(Device, Device) -> Status,

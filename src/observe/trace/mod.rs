@@ -15,7 +15,7 @@ use std::thread::Thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::stack::Stack;
-use super::{Action, Event, Tag};
+use super::{Action, Event, Tag, Unpooled};
 use crate::base::sync::Mutex;
 use crate::base::{PerProcess, SpinLock, rank, spawn_quietly};
 use crate::options::{TRACE, TRACE_STACKS};
@@ -55,11 +55,25 @@ struct Tracer {
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 
 pub(super) fn log(event: &Event, tag: &Tag) {
-    if !TRACE.is_on() {
-        return;
+    if TRACE.is_on() {
+        append(event, None, tag, if event.action == Action::Free { "" } else { stack() });
     }
+}
+
+/// Only the trace hears of unpooled memory: a callback would take its number for a block.
+pub fn log_unpooled(event: &Event, what: Unpooled, tag: &Tag, stack: &str) {
+    if TRACE.is_on() {
+        append(event, Some(what), tag, stack);
+    }
+}
+
+/// The caller's stack, if the trace wants it.
+pub fn stack() -> &'static str {
+    if TRACE.is_on() && TRACE_STACKS.is_on() { Stack::capture().text() } else { "" }
+}
+
+fn append(event: &Event, unpooled: Option<Unpooled>, tag: &Tag, stack: &str) {
     let is_request = event.action != Action::Free;
-    let stack = if is_request && TRACE_STACKS.is_on() { Stack::capture().text() } else { "" };
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let tracer = TRACER.get();
     let mut figures = row::Figures::default();
@@ -71,7 +85,7 @@ pub(super) fn log(event: &Event, tag: &Tag) {
         return;
     }
     let is_first = queue.rows.is_empty();
-    figures.append_row(&mut queue.rows, tag, stack);
+    figures.append_row(&mut queue.rows, tag, stack, unpooled);
     let is_affordable = queue.paid_until < now + GATHERING * BURST;
     if is_affordable {
         queue.paid_until = queue.paid_until.max(now) + GATHERING;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 
 use crate::base::{Bytes, ForeignLock, fork_count};
-use crate::observe::{Action, Event, Tag};
+use crate::observe::{Action, Event, Tag, Unpooled};
 
-pub const HEADER: &[u8] = b"Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack\n";
+pub const HEADER: &[u8] = b"Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled\n";
 
 /// The columns of bounded length, made before the queue is locked.
 pub struct Figures {
@@ -48,13 +48,15 @@ impl Figures {
         self.text(",").size(event.held_bytes);
     }
 
-    pub fn append_row(&self, rows: &mut Vec<u8>, tag: &Tag, stack: &str) {
+    pub fn append_row(&self, rows: &mut Vec<u8>, tag: &Tag, stack: &str, unpooled: Option<Unpooled>) {
         rows.extend_from_slice(&self.bytes[..self.gap]);
         append_text(rows, tag.name());
         rows.push(b',');
         append_text(rows, tag.scope());
         rows.extend_from_slice(&self.bytes[self.gap..self.length]);
         append_text(rows, stack);
+        rows.push(b',');
+        rows.extend_from_slice(unpooled.map_or("", Unpooled::name).as_bytes());
         rows.push(b'\n');
     }
 
@@ -160,8 +162,8 @@ mod tests {
         };
         let (mut figures, mut row) = (Figures::default(), Vec::new());
         figures.fill(&event, Duration::from_micros(7_000_042));
-        figures.append_row(&mut row, &Tag::default(), "f < main");
-        let end = format!("07.000042,allocate,{most:#x},{most},{most:#x},63,write-combined,,,{most},f < main\n");
+        figures.append_row(&mut row, &Tag::default(), "f < main", None);
+        let end = format!("07.000042,allocate,{most:#x},{most},{most:#x},63,write-combined,,,{most},f < main,\n");
         assert!(String::from_utf8(row).unwrap().ends_with(&end));
     }
 }

@@ -17,6 +17,7 @@ use crate::pool::policy::obtain::{obtain, obtain_direct};
 use crate::pool::policy::out_of_memory::explain;
 use crate::pool::policy::recycle::abandon;
 use crate::pool::policy::scratch::{Scratch, arena_for};
+use crate::pool::policy::unpooled;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
 use crate::pool::store::arenas::ArenaId;
@@ -106,6 +107,7 @@ fn obtain_or_ask(
             false => obtain(),
         };
         match obtained {
+            Err(refusal) if refusal.is_out_of_memory() && unpooled::recount(pool.budget(kind), true) => {}
             Err(refusal) if refusal.is_out_of_memory() => {
                 let device = pool.account(kind).device();
                 let ask = callbacks::OUT_OF_MEMORY.get();

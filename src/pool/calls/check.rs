@@ -38,7 +38,7 @@ pub fn check_in_debug_builds() {
 pub fn check(moment: impl Fn() -> Moment) {
     pools().for_each(|pool| check_pool(pool, &moment));
     for budget in budgets() {
-        let (counted, held) = (budget.held().0, accounts::stats(budget.account, |_| true).held_bytes);
+        let (counted, held) = (budget.pooled().0, accounts::stats(budget.account, |_| true).held_bytes);
         assert!(counted == held || moment() == Moment::Busy, "a budget and its pools disagree: {counted} and {held}");
     }
 }

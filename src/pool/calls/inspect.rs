@@ -8,6 +8,7 @@ use crate::observe::{LastingText, Stats, Usage, labels};
 use crate::pool::contexts::binding::{device_or_current, inside};
 use crate::pool::live::find::{self, BlockInfo};
 use crate::pool::policy::dispose::unpark;
+use crate::pool::policy::unpooled;
 use crate::pool::registry::accounts::{self, pools_of};
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::budget::Account;
@@ -30,14 +31,19 @@ fn is_own(kind: Kind) -> bool {
     !kind.host_can_touch()
 }
 
+fn fresh_stats(account: Account, kinds: impl Fn(Kind) -> bool) -> Stats {
+    account.opened().inspect(|budget| _ = unpooled::recount(budget, false));
+    accounts::stats(account, kinds)
+}
+
 /// The figures of a device's own memory; `None` is the current device. It makes no context.
 pub fn stats(device: Option<Device>) -> Result<Stats> {
-    Ok(accounts::stats(place::account(Kind::Device, device)?, is_own))
+    Ok(fresh_stats(place::account(Kind::Device, device)?, is_own))
 }
 
 /// The figures of one kind. The device is ignored for the host's kinds.
 pub fn kind_stats(kind: Kind, device: Option<Device>) -> Result<Stats> {
-    Ok(accounts::stats(place::account(kind, device)?, |other| other == kind))
+    Ok(fresh_stats(place::account(kind, device)?, |other| other == kind))
 }
 
 /// Starts all peaks afresh from the current figures.
@@ -58,14 +64,18 @@ pub fn reset_peaks(place: Place) -> Result<()> {
 
 /// How much of a device's own memory a trim would give back. Gaps in partly live segments and pages do not count.
 pub fn releasable(device: Option<Device>) -> Result<Bytes> {
+    releasable_of(place::account(Kind::Device, device)?, is_own)
+}
+
+pub(super) fn releasable_of(account: Account, kinds: impl Fn(Kind) -> bool) -> Result<Bytes> {
     let idle = |pool: &Pool| {
         inside(pool)?;
         drain_caches(pool);
         unpark(pool);
-        let idle = pool.lock().idle_sizes(|source: Source, _| is_own(source.kind()));
+        let idle = pool.lock().idle_sizes(|source: Source, _| kinds(source.kind()));
         Ok((idle.pages + idle.others).0)
     };
-    pools_of(place::account(Kind::Device, device)?).map(idle).sum()
+    pools_of(account).map(idle).sum()
 }
 
 /// What the live blocks of this name add up to.
@@ -95,6 +105,8 @@ pub struct Breakdown {
     pub graph_bytes: Bytes,
     /// Used by the driver, other allocators and other processes.
     pub other_bytes: Bytes,
+    /// The part of the other bytes that is this process's unpooled memory.
+    pub unpooled_bytes: Bytes,
     /// What the driver has free.
     pub free_bytes: Bytes,
     pub(crate) top_scopes: Vec<(&'static LastingText, Usage)>,
@@ -118,6 +130,7 @@ pub fn breakdown(device: Option<Device>) -> Result<Breakdown> {
     let top_scopes = labels::scopes().holders(Some(device)).into_iter().filter(|(label, _)| label.parent.is_none());
     let top_scopes: Vec<_> = top_scopes.map(|(label, usage)| (LastingText::of(&label), usage)).collect();
     let cached_bytes = idle.min(stats.cached_bytes);
+    let other_bytes = total_bytes.saturating_sub(free_bytes + stats.held_bytes);
     Ok(Breakdown {
         total_bytes,
         active_bytes: stats.active_bytes,
@@ -125,7 +138,8 @@ pub fn breakdown(device: Option<Device>) -> Result<Breakdown> {
         cached_bytes,
         gap_bytes: stats.cached_bytes - cached_bytes,
         graph_bytes: stats.graph_bytes.min(stats.cached_bytes - cached_bytes),
-        other_bytes: total_bytes.saturating_sub(free_bytes + stats.held_bytes),
+        other_bytes,
+        unpooled_bytes: stats.unpooled_bytes.min(other_bytes),
         free_bytes,
         top_scopes,
     })

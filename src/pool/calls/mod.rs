@@ -19,3 +19,4 @@ pub mod snapshot;
 pub mod streams;
 pub mod trim;
 pub mod tuned;
+pub mod unpooled;

@@ -7,8 +7,8 @@ use super::process::start;
 use crate::base::{Device, Kind, Result};
 use crate::observe::{self, callbacks};
 use crate::options;
-use crate::pool::policy::janitor;
 use crate::pool::policy::shrink::enforce_limits;
+use crate::pool::policy::{janitor, unpooled};
 use crate::pool::registry::{accounts, mode};
 use crate::pool::store::budget::{Budget, Limit, budgets};
 use crate::pool::thread::local;
@@ -20,6 +20,7 @@ pub fn set_option(name: &str, value: &str) -> Result<()> {
     option.set(value)?;
     if std::ptr::eq(option, &options::TRACE) {
         observe::trace::restart();
+        unpooled::log_live();
     }
     janitor::start();
     mode::note_settings_changed();

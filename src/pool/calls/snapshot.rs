@@ -8,7 +8,7 @@ use crate::base::{Addr, Kind, Result, Size};
 use crate::driver::dropped_errors;
 use crate::observe::json::{Json, object};
 use crate::observe::labels::{self, Labels};
-use crate::observe::{Stats, Tag};
+use crate::observe::{Stats, Tag, Unpooled};
 use crate::options::{self, UNLIMITED};
 use crate::pool::live::details;
 use crate::pool::order::stream::{NamedBy, Stream, StreamKey};
@@ -183,7 +183,8 @@ fn describe_budget(budget: &Budget) -> Json {
         },
         "device": account.device().map(|device| device.0 as u64),
         "total_bytes": budget.total,
-        "held_bytes": budget.held(),
+        "held_bytes": budget.pooled(),
+        "unpooled": Json::Object(Unpooled::ALL.map(|what| (what.name(), budget.unpooled.of(what).now().into())).into()),
         "limits": object! {
             "held_bytes": limit(Limit::Held),
             "cached_bytes": limit(Limit::Cached),
@@ -247,7 +248,8 @@ fn describe_stats(stats: Stats) -> Json {
         ($($field:ident)*) => { Json::Object(vec![$((stringify!($field), stats.$field.into())),*]) };
     }
     fields!(active_bytes peak_active_bytes held_bytes peak_held_bytes cached_bytes peak_cached_bytes
-        allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes)
+        allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes unpooled_bytes
+        peak_unpooled_bytes)
 }
 
 fn describe_labels(labels: &Labels) -> Json {

@@ -14,3 +14,4 @@ pub mod rescue;
 pub mod room;
 pub mod scratch;
 pub mod shrink;
+pub mod unpooled;

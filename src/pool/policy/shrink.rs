@@ -60,6 +60,14 @@ pub fn trim(account: Account, keep: Size) -> Result<()> {
     Ok(())
 }
 
+/// Releases as much as the limit lacks for `size` more bytes, and says whether the budget holds less now.
+pub fn release_for(budget: &Budget, size: Size) -> Result<bool> {
+    let before = budget.held();
+    pools_of(budget.account).for_each(drain_caches);
+    shrink(budget.account, || Quota::of((budget.held() + size).saturating_sub(budget.most_held())))?;
+    Ok(budget.held() < before)
+}
+
 /// What must go for the limits to hold.
 fn surplus(budget: &Budget) -> Quota {
     let (held, account, most_cached) = (budget.held(), budget.account, Size(budget.limit(Limit::Cached)));

@@ -36,6 +36,9 @@ pub fn stats(account: Account, kinds: impl Fn(Kind) -> bool) -> Stats {
         let chosen = Kind::ALL.into_iter().filter(|&kind| account.covers(kind) && kinds(kind));
         sum = chosen.fold(sum, |sum, kind| sum + state.stats(kind));
     }
+    if let Some((now, peak)) = account.opened().map(|budget| budget.unpooled.sum(&kinds)) {
+        (sum.unpooled_bytes, sum.peak_unpooled_bytes) = (now.0, peak.0);
+    }
     // The parts may have peaked at different times, so their sum can pass the budget's own peak.
     let most = account.opened().map_or(0, |budget| budget.peak().0).max(sum.held_bytes);
     for peak in [&mut sum.peak_held_bytes, &mut sum.peak_active_bytes, &mut sum.peak_cached_bytes] {

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use once_cell::sync::OnceCell;
 
 use crate::base::sync::{AtomicU64, AtomicUsize};
-use crate::base::{Code, Device, Error, Kind, MOST_DEVICES, PerProcess, Result, Size};
+use crate::base::{Code, Device, Error, Kind, MOST_DEVICES, PerProcess, Result, Size, invalid};
+use crate::observe::UnpooledCounters;
 use crate::options::{self, Setting, UNLIMITED};
 use crate::source::host_memory;
 
@@ -108,7 +109,10 @@ pub struct Budget {
     pub account: Account,
     /// The size of the device or of the host's memory.
     pub total: Size,
-    /// What the account's pools hold, and every [`Charge`] that exists.
+    pub unpooled: UnpooledCounters,
+    /// Room that is held for the preload, between two of its calls.
+    reserved: AtomicU64,
+    /// What the account's pools hold, what is `reserved`, and every [`Charge`] that exists.
     held: AtomicU64,
     peak: AtomicU64,
     limits: [AtomicU64; Limit::ALL.len()],
@@ -120,8 +124,8 @@ pub struct Budget {
     driver_frees: AtomicUsize,
 }
 
-/// Bytes that count against a budget though no pool holds them: they are on their way in or out. Dropping it takes
-/// them off the budget.
+/// Bytes that count against a budget though no pool holds them: they are unpooled, or on their way in or out. Dropping
+/// it takes them off the budget.
 ///
 /// A pool's held bytes change only in `State::hold`, which takes one of these, and `State::let_go`, which gives one. So
 /// a budget and its pools cannot disagree.
@@ -133,12 +137,44 @@ pub struct Charge {
 impl Charge {
     /// For `State::hold`: the bytes stay on the budget.
     pub(super) fn into_held(self) -> Size {
+        self.leave_on_budget()
+    }
+
+    fn leave_on_budget(self) -> Size {
         std::mem::ManuallyDrop::new(self).size
     }
 
     /// For `State::let_go`: the bytes are on the budget already.
     pub(super) fn from_held(budget: &'static Budget, size: Size) -> Self {
         Self { budget, size }
+    }
+
+    /// For a charge that crosses the C interface as a number: the bytes stay on the budget.
+    pub fn into_reservation(self) -> Size {
+        self.budget.reserved.fetch_add(self.size.0, AcqRel);
+        self.leave_on_budget()
+    }
+
+    pub fn from_reservation(budget: &'static Budget, size: Size) -> Result<Self> {
+        let taken = budget.reserved.fetch_update(AcqRel, Acquire, |reserved| reserved.checked_sub(size.0));
+        taken.map(|_| Self { budget, size }).map_err(|_| invalid(format!("{size} was not reserved")))
+    }
+
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    /// Takes over another's bytes, if they are of the same budget. Otherwise they leave theirs.
+    pub fn absorb(&mut self, other: Charge) {
+        if std::ptr::eq(self.budget, other.budget) {
+            self.size += other.leave_on_budget();
+        }
+    }
+
+    /// The memory exists now, and takes `size`, whatever the limit.
+    pub fn settle_at(&mut self, size: Size) {
+        let change = size.0.wrapping_sub(std::mem::replace(&mut self.size, size).0);
+        self.budget.peak.fetch_max(self.budget.held.fetch_add(change, AcqRel).wrapping_add(change), Relaxed);
     }
 }
 
@@ -167,8 +203,8 @@ impl Drop for UnderWay {
 impl Budget {
     fn new(account: Account, total: Size) -> Self {
         let limits = Limit::ALL.map(|limit| account.option(limit).amount_of(total.0).into());
-        let (held, peak, peers, changes, driver_frees) = Default::default();
-        Self { account, total, held, peak, limits, peers, changes, driver_frees }
+        let (unpooled, reserved, held, peak, peers, changes, driver_frees) = Default::default();
+        Self { account, total, unpooled, reserved, held, peak, limits, peers, changes, driver_frees }
     }
 
     /// In bytes or in blocks.
@@ -190,8 +226,14 @@ impl Budget {
         self.total.min(self.most_held())
     }
 
+    /// All that counts against the limit.
     pub fn held(&self) -> Size {
         Size(self.held.load(Relaxed))
+    }
+
+    /// The part of that which the pools hold.
+    pub fn pooled(&self) -> Size {
+        self.held().saturating_sub(self.unpooled.all.now() + Size(self.reserved.load(Relaxed)))
     }
 
     pub fn peak(&self) -> Size {
@@ -200,6 +242,7 @@ impl Budget {
 
     pub fn reset_peak(&self) {
         self.peak.store(self.held().0, Relaxed);
+        self.unpooled.reset_peaks();
     }
 
     /// How much more the limit allows.
@@ -217,16 +260,26 @@ impl Budget {
     /// Counts `size` against the limit, and if that allows it, runs `grow`.
     pub fn spend<T>(&'static self, size: Size, grow: impl FnOnce() -> Result<T>) -> Result<(T, Charge)> {
         let _growing = self.begin_change();
+        let (charge, held) = self.admit(size)?;
+        let grown = grow()?;
+        self.peak.fetch_max(held.0, Relaxed);
+        Ok((grown, charge))
+    }
+
+    /// Counts `size` against the limit, if that allows it. The peak rises only when the charge is settled.
+    pub fn reserve(&'static self, size: Size) -> Result<Charge> {
+        self.admit(size).map(|(charge, _)| charge)
+    }
+
+    /// Also returns what is held with it.
+    fn admit(&'static self, size: Size) -> Result<(Charge, Size)> {
         let limit = self.most_held();
         let within = |held: u64| held.checked_add(size.0).filter(|&sum| sum <= limit.0);
         let before = self.held.fetch_update(AcqRel, Acquire, within).map_err(|_| {
             let name = self.account.option(Limit::Held).name;
             Error::new(Code::OUT_OF_MEMORY, format!("it would pass the limit of {limit} (CUDAPOOL_{name})"))
         })?;
-        let charge = Charge { budget: self, size };
-        let grown = grow()?;
-        self.peak.fetch_max(before + size.0, Relaxed);
-        Ok((grown, charge))
+        Ok((Charge { budget: self, size }, Size(before) + size))
     }
 
     /// Counts memory that exists already, whatever the limit.

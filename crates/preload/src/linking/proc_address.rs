@@ -19,6 +19,7 @@ const VERSIONS: &[(&str, &[c_int])] = &[
     ("cuCtxSynchronize", &[2000, 13000]),
     ("cuDevicePrimaryCtxRelease", &[7000, 11000]),
     ("cuDevicePrimaryCtxReset", &[7000, 11000]),
+    ("cuDeviceTotalMem", &[2000, 3020]),
     ("cuEventDestroy", &[2000, 4000]),
     ("cuGetProcAddress", &[11030, 12000]),
     ("cuGraphInstantiate", &[10000, 11000]),

@@ -45,6 +45,13 @@ fn create(shape: ArrayShape) -> Status<Handle> {
     Ok(handle)
 }
 
+fn destroy(handle: Handle) -> Status {
+    let mut driver = lock_for_free()?;
+    let array = driver.memory.arrays.remove(&handle).ok_or_else(|| unknown_array(handle))?;
+    driver.wait_for_context(array.owner);
+    Ok(())
+}
+
 pub fn unknown_array(handle: Handle) -> Error {
     if handle != 0 {
         violation::report(format!("array handle {handle:#x} is destroyed or was never made"));
@@ -68,6 +75,17 @@ exports!(
         put_with(out, || create(*need(shape)?))
     }
 
+    // Only its first level exists, and that cannot be had.
+    #[export(5000)]
+    fn cuMipmappedArrayCreate(out: Out<Handle>, shape: Option<&ArrayShape>, _levels: u32) -> Status {
+        put_with(out, || create(*need(shape)?))
+    }
+
+    #[export(5000)]
+    fn cuMipmappedArrayDestroy(handle: Handle) -> Status {
+        destroy(handle)
+    }
+
     #[export(3020)]
     fn cuArrayGetDescriptor_v2(out: Out<FlatShape>, array: Handle) -> Status {
         let ArrayShape { width, height, format, channels, .. } = shape_of(array)?;
@@ -81,9 +99,6 @@ exports!(
 
     #[export(2000)]
     fn cuArrayDestroy(handle: Handle) -> Status {
-        let mut driver = lock_for_free()?;
-        let array = driver.memory.arrays.remove(&handle).ok_or_else(|| unknown_array(handle))?;
-        driver.wait_for_context(array.owner);
-        Ok(())
+        destroy(handle)
     }
 );

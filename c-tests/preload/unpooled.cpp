@@ -1,0 +1,260 @@
+// What the pool does not serve, it counts, and the limit bounds it.
+#include <thread>
+#include <vector>
+
+#include "calls.hpp"
+#include "observe/trace_files.hpp"
+#include "support/process.hpp"
+
+namespace {
+
+using Handle = uint64_t;
+constexpr size_t grain = 2 * MiB;
+
+int try_create(Handle *handle, size_t size, int device = 0) {
+  const cu::AllocationProperties properties{device};
+  return cu::call("cuMemCreate", handle, size, &properties, uint64_t{0});
+}
+
+Handle create(size_t size, int device = 0) {
+  Handle handle;
+  OK(try_create(&handle, size, device));
+  return handle;
+}
+
+void release(Handle handle) { OK(cu::call("cuMemRelease", handle)); }
+void map(char *start, size_t size, Handle handle) {
+  OK(cu::call("cuMemMap", start, size, size_t{0}, handle, uint64_t{0}));
+}
+
+char *reserve_addresses(size_t size) {
+  char *start;
+  OK(cu::call("cuMemAddressReserve", &start, size, size_t{0}, nullptr, uint64_t{0}));
+  return start;
+}
+
+size_t unpooled(int device = 0) { return device_stats(device).unpooled_bytes; }
+
+// 16 MiB of floats.
+constexpr cu::Array3DDescriptor volume{256, 256, 64, format_float, 1, 0};
+
+cu::Array new_volume() {
+  cu::Array array;
+  OK(cu::call("cuArray3DCreate_v2", &array, &volume));
+  return array;
+}
+
+}  // namespace
+
+CASE(preload_counts_a_handle_until_its_last_release_and_unmap, "sim gpu") {
+  cu::open();
+  char *start = reserve_addresses(4 * grain);
+  const Handle first = create(grain), second = create(2 * grain);
+  CHECK_EQ(unpooled(), 3 * grain);
+  CHECK_EQ(device_stats().held_bytes, 0);
+  map(start, grain, first);
+  map(start + grain, 2 * grain, second);
+  map(start + 3 * grain, grain, first);
+  release(first);
+  release(second);
+  CHECK_EQ(unpooled(), 3 * grain);
+
+  unsigned long long retained;
+  OK(cu::MemRetainAllocationHandle(&retained, start + grain + 100));
+  OK(cu::call("cuMemUnmap", start, 3 * grain));
+  CHECK_EQ(unpooled(), 3 * grain);
+  release(retained);
+  CHECK_EQ(unpooled(), grain);
+  OK(cu::call("cuMemUnmap", start + 3 * grain, grain));
+  CHECK_EQ(unpooled(), 0);
+  CHECK_EQ(device_stats().peak_unpooled_bytes, 3 * grain);
+  OK(pool_reset_peaks(0));
+  CHECK_EQ(device_stats().peak_unpooled_bytes, 0);
+}
+
+CASE(preload_counts_nothing_that_the_driver_refuses, "sim") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 8 * grain);
+  Handle handle;
+  CHECK_EQ(try_create(&handle, grain + 1), cu::invalid_value);
+  CHECK_NE(try_create(&handle, grain, 55), 0);
+  CHECK_EQ(device_stats().peak_unpooled_bytes, 0);
+
+  char *start = reserve_addresses(8 * grain);
+  map(start, 8 * grain, handle = create(8 * grain));
+  sim::fail("cuMemRelease", 1, cu::invalid_value, 1);
+  CHECK_EQ(cu::call("cuMemRelease", handle), cu::invalid_value);
+  CHECK_EQ(cu::call("cuMemUnmap", start, grain), cu::invalid_value);
+  release(handle);
+  CHECK_EQ(unpooled(), 8 * grain);
+  OK(cu::call("cuMemUnmap", start, 8 * grain));
+  CHECK_EQ(unpooled(), 0);
+}
+
+CASE(preload_counts_a_handle_on_its_own_device, "sim") {
+  cu::want_two_devices();
+  cu::open(0);
+  create(grain, 1);
+  CHECK_EQ(unpooled(0), 0);
+  CHECK_EQ(unpooled(1), grain);
+}
+
+CASE(preload_counts_other_arrays_until_their_context_ends, "sim gpu") {
+  cu::open();
+  cu::Array array = new_volume();
+  void *mipmapped;
+  OK(cu::call("cuMipmappedArrayCreate", &mipmapped, &volume, 2u));
+  CHECK_EQ(stats(POOL_KIND_ARRAY).unpooled_bytes, (16 + 16 + 2) * MiB);
+  CHECK_EQ(stats(POOL_KIND_DEVICE).unpooled_bytes, 0);
+  OK(cu::call("cuMipmappedArrayDestroy", mipmapped));
+  OK(cu::ArrayDestroy(array));
+  CHECK_EQ(unpooled(), 0);
+
+  new_volume();
+  create(grain);
+  cu::Context context;
+  OK(cu::CtxCreate(&context, 0, 0));
+  new_volume();
+  OK(cu::CtxDestroy(context));
+  CHECK_EQ(unpooled(), 16 * MiB + grain);
+  cu::open();
+  OK(cu::DevicePrimaryCtxRelease(0));
+  CHECK_EQ(unpooled(), 16 * MiB + grain);
+  OK(cu::DevicePrimaryCtxReset(0));
+  CHECK_EQ(unpooled(), grain);
+}
+
+CASE(preload_caps_pooled_and_unpooled_memory_together, "sim gpu backings") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 64 * MiB);
+  give(take(48 * MiB));
+  const Handle handle = create(56 * MiB);
+  CHECK_LE(device_stats().held_bytes, 8 * MiB);
+
+  Handle other;
+  cu::Array array;
+  void *block;
+  CHECK_EQ(try_create(&other, 10 * MiB), cu::out_of_memory);
+  CHECK_EQ(cu::call("cuArray3DCreate_v2", &array, &volume), cu::out_of_memory);
+  CHECK_EQ(cu::MemAlloc(&block, 10 * MiB), cu::out_of_memory);
+  CHECK_CONTAINS(pool_last_error(), "not pooled 56.00 MiB");
+  block = take(8 * MiB);
+  CHECK_EQ(try_create(&other, grain), cu::out_of_memory);
+  release(handle);
+  give(block);
+  release(create(64 * MiB));
+  check_pool_empties();
+}
+
+CASE(preload_keeps_to_the_limit_on_many_threads, "sim gpu") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 64 * MiB);
+  std::vector<std::thread> threads;
+  for (size_t index = 0; index < 4; index++)
+    threads.emplace_back([index] {
+      cu::open();
+      for (size_t round = 0; round < 200; round++) {
+        const size_t size = (1 + (round * 7 + index) % 16) * grain;
+        Handle handle;
+        void *block;
+        if ((round + index) % 2 ? try_create(&handle, size) : cu::MemAlloc(&block, size)) continue;
+        (round + index) % 2 ? release(handle) : give(block);
+      }
+    });
+  for (auto &thread : threads) thread.join();
+  CHECK_LE(device_stats().peak_unpooled_bytes, 64 * MiB);
+  CHECK_EQ(unpooled(), 0);
+  release(create(64 * MiB));
+}
+
+CASE(preload_reports_a_card_as_large_as_the_limit, "sim gpu") {
+  cu::open();
+  size_t free, total, card;
+  OK(cu::call("cuDeviceTotalMem_v2", &card, 0));
+  OK(pool_set_option("LIMIT", "25%"));
+  OK(cu::call("cuDeviceTotalMem_v2", &total, 0));
+  CHECK_EQ(total, card / 4);
+
+  OK(pool_set_option("LIMIT", "256M"));
+  give(take(128 * MiB));
+  OK(cu::MemGetInfo(&free, &total));
+  CHECK_EQ(total, 256 * MiB);
+  CHECK_EQ(free, 256 * MiB);
+  create(32 * MiB);
+  take(128 * MiB);
+  CHECK_EQ(driver_free_bytes(), 96 * MiB);
+  create(96 * MiB);
+  CHECK_EQ(driver_free_bytes(), 0);
+
+  OK(pool_set_option("LIMIT", "100000G"));
+  OK(cu::MemGetInfo(&free, &total));
+  CHECK_EQ(total, card);
+  CHECK_LE(free, card - 256 * MiB);
+}
+
+CASE(preload_says_once_that_the_limit_refused, "sim gpu") {
+  cu::open();
+  const auto ask_too_much = [] {
+    Handle handle;
+    void *block;
+    CHECK_EQ(cu::MemAlloc(&block, SIZE_MAX / 2), cu::out_of_memory);
+    set_limit(POOL_LIMIT_HELD, 64 * MiB);
+    CHECK_EQ(cu::MemAlloc(&block, 128 * MiB), cu::out_of_memory);
+    CHECK_EQ(try_create(&handle, 256 * MiB), cu::out_of_memory);
+  };
+  const std::string said = stderr_of(ask_too_much);
+  CHECK_CONTAINS(said.c_str(), "CUDAPOOL_LIMIT refused 128.00 MiB on device 0: the limit is 64.00 MiB");
+  CHECK_EQ(said.find('\n'), said.size() - 1);
+}
+
+CASE(preload_shows_unpooled_memory_in_the_breakdown, "sim gpu") {
+  cu::open();
+  take(4 * MiB);
+  create(32 * MiB);
+  pool_breakdown_t parts;
+  OK(pool_breakdown(0, &parts, nullptr, nullptr));
+  CHECK_EQ(parts.active_bytes, 4 * MiB);
+  CHECK_EQ(parts.unpooled_bytes, 32 * MiB);
+  CHECK_GE(parts.other_bytes, parts.unpooled_bytes);
+  char *json;
+  OK(pool_snapshot(&json));
+  CHECK_CONTAINS(json, "\"mapping\":33554432");
+  pool_snapshot_free(json);
+}
+
+CASE(preload_traces_unpooled_memory, "sim gpu") {
+  const Folder folder;
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 64 * MiB);
+  OK(pool_set_option("TRACE", "trace.csv"));
+  take(grain);
+  OK(pool_scope_push("loader"));
+  release(create(2 * grain));
+  new_volume();
+  Handle handle;
+  CHECK_EQ(try_create(&handle, 128 * MiB), cu::out_of_memory);
+  OK(pool_set_option("TRACE", ""));
+
+  const auto rows = read_trace("trace.csv");
+  std::string seen;
+  for (const Row &row : rows)
+    seen += row[Action] + " " + row[Size] + " " + row[Kind] + " " + row[Scope] + " " + row[Unpooled] + ";";
+  CHECK_CONTAINS(seen.c_str(),
+                 "allocate 2097152 device  ;allocate 4194304 device loader mapping;free 4194304 device loader mapping;"
+                 "allocate 16777216 array loader array;allocate failure 134217728 device loader mapping;");
+  CHECK(rows[1][Pointer] == rows[2][Pointer] && rows[1][Pointer] != rows[3][Pointer]);
+  CHECK_EQ(std::stoull(rows[1][Held]) - std::stoull(rows[0][Held]), 2 * grain);
+  CHECK(rows[2][Held] == rows[0][Held]);
+}
+
+CASE(the_hooks_for_unpooled_memory_refuse_bad_input, "sim") {
+  cu::open();
+  size_t reserved;
+  INVALID(pool_hook_reserve(99, 0, grain, &reserved));
+  INVALID(pool_hook_reserve(POOL_UNPOOLED_MAPPING, 0, grain, nullptr));
+  INVALID(pool_hook_count(POOL_UNPOOLED_MAPPING, 1, 0, SIZE_MAX, 0));
+  INVALID(pool_hook_count(POOL_UNPOOLED_MAPPING, 1, 0, grain, grain));
+  INVALID(pool_hook_recount_with(nullptr));
+  INVALID(pool_hook_within_limit(0, nullptr, nullptr));
+  CHECK_EQ(unpooled(), 0);
+}

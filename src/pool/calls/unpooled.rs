@@ -1,0 +1,54 @@
+//! For the preload: device memory that the pool does not serve, and how large a device looks under its limit.
+
+use super::inspect::releasable_of;
+use super::place::account;
+use crate::base::{Bytes, Device, Kind, Result, Size, invalid};
+use crate::observe::Unpooled;
+use crate::options::UNLIMITED;
+use crate::pool::policy::unpooled;
+use crate::pool::registry::accounts;
+use crate::pool::store::budget::{Budget, Charge, Limit};
+
+fn budget(device: Option<Device>) -> Result<&'static Budget> {
+    accounts::open(account(Kind::Device, device)?)
+}
+
+/// Holds room for `size` more bytes under the limit, and returns how much it holds: nothing if there is no limit.
+pub fn reserve_unpooled(what: Unpooled, device: Option<Device>, size: Bytes) -> Result<Bytes> {
+    let budget = budget(device)?;
+    match budget.limit(Limit::Held) {
+        UNLIMITED => Ok(0),
+        _ => Ok(unpooled::reserve(budget, what, Size(size))?.into_reservation().0),
+    }
+}
+
+/// What `id` names now takes `size` bytes, and 0 ends it. It gives up `reserved`, from [`reserve_unpooled`].
+pub fn count_unpooled(what: Unpooled, id: u64, device: Option<Device>, size: Bytes, reserved: Bytes) -> Result<()> {
+    if size == 0 {
+        unpooled::forget(what, id);
+    }
+    if size == 0 && reserved == 0 {
+        return Ok(());
+    }
+    let budget = budget(device)?;
+    let reserved = Charge::from_reservation(budget, Size(reserved))?;
+    match Size(size) {
+        Size::ZERO => Ok(()),
+        size if size.is_possible() => unpooled::count(budget, what, id, size, reserved),
+        size => Err(invalid(format!("no {} takes {size}", what.name()))),
+    }
+}
+
+/// The limit of a device of `total` bytes. It does not open the budget, since CUDA's runtime asks about every device.
+pub fn limit_of_device(device: Option<Device>, total: Bytes) -> Result<Bytes> {
+    let account = account(Kind::Device, device)?;
+    Ok(account.opened().map_or_else(|| account.option(Limit::Held).amount_of(total), |budget| budget.most_held().0))
+}
+
+/// What counts against a device's limit, and would not give way.
+pub fn in_use(device: Option<Device>) -> Result<Bytes> {
+    let Some(budget) = account(Kind::Device, device)?.opened() else { return Ok(0) };
+    unpooled::recount(budget, false);
+    let idle = releasable_of(budget.account, |kind| budget.account.covers(kind))?;
+    Ok(budget.held().0.saturating_sub(idle))
+}
