@@ -314,7 +314,11 @@ typedef struct pool_pointee_t {
    * It is another process's, and was opened by IPC.
    */
   int is_imported;
-  int reserved[7];
+  /**
+   * From `pool_hook_malloc_marked`; otherwise 0.
+   */
+  int mark;
+  int reserved[6];
 } pool_pointee_t;
 
 /**
@@ -836,6 +840,35 @@ pool_status pool_scope_usage(const char *path, struct pool_usage_t *out);
 pool_status pool_breakdown(int device, struct pool_breakdown_t *out, pool_usage_callback each_scope, void *user);
 
 /**
+ * `pool_malloc_async` of a block with a mark, on a stream that is not capturing. If the options, `CUDAPOOL_ASYNC` among
+ * them, leave such requests to the driver, it succeeds and gives NULL.
+ */
+pool_status pool_hook_malloc_marked(void **ptr, size_t size, struct CUstream_st *stream, uint16_t mark);
+
+/**
+ * The same, but only while no capture is open. It gives NULL unless the stream is of `device` and a block is at hand.
+ */
+void *pool_hook_try_malloc_marked(size_t size, struct CUstream_st *stream, int device, uint16_t mark);
+
+/**
+ * `pool_free_async` of a block with a mark, only while no capture is open. It returns the mark, and sets `size` to what
+ * was asked for. It returns 0, and has done nothing, for any other pointer or if the free takes more than the tuned path.
+ */
+uint16_t pool_hook_try_free_marked(void *ptr,
+                                   struct CUstream_st *stream,
+                                   size_t *size);
+
+/**
+ * `cudaFree` of a stream-ordered block, which does not wait. The block is used again once all earlier work has finished.
+ */
+pool_status pool_hook_free_without_waiting(void *ptr);
+
+/**
+ * Gives back a device's idle pages until at most `keep` bytes of them are left, but none whose work may be running.
+ */
+pool_status pool_hook_trim_pages(int device, size_t keep);
+
+/**
  * `cudaMalloc`, on the current device.
  */
 pool_status pool_malloc(void **ptr, size_t size);
@@ -1106,6 +1139,10 @@ static inline pool_status pool_hook_capture_begin_ptsz(struct CUstream_st *strea
   return pool_hook_capture_begin(pool_per_thread_(stream));
 }
 #define pool_hook_capture_begin pool_hook_capture_begin_ptsz
+static inline pool_status pool_hook_malloc_marked_ptsz(void **ptr, size_t size, struct CUstream_st *stream, uint16_t mark) {
+  return pool_hook_malloc_marked(ptr, size, pool_per_thread_(stream), mark);
+}
+#define pool_hook_malloc_marked pool_hook_malloc_marked_ptsz
 static inline pool_status pool_malloc_async_ptsz(void **ptr, size_t size, struct CUstream_st *stream) {
   return pool_malloc_async(ptr, size, pool_per_thread_(stream));
 }

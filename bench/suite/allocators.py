@@ -2,7 +2,8 @@
 
 import json
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from .processes import environment, explain_exit
 from .programs import BUILD
@@ -48,7 +49,9 @@ PEERS = {
     "pytorch-expandable": Allocator("pytorch", EXPANDABLE),
 }
 FLOOR = {"queries-only": Allocator("queries", {}, ("same-size", "mixed"), TRACES)}
-ALLOCATORS = OURS | FLOOR | PEERS
+# The peer's own program, with the preload under it.
+PRELOADED = {"cudaMallocAsync+preload": Allocator("cuda_async", origins=TRACES, isolated=True)}
+ALLOCATORS = OURS | PRELOADED | FLOOR | PEERS
 
 
 def is_limited(script: str, results: Results) -> bool:
@@ -89,8 +92,10 @@ def count_lost_rows(cases: list[Figures]) -> None:
         figures["lost_rows"] = abs(calls - rows)
 
 
-def measure_allocator(name: str, wanted_cases: set[str], results: Results) -> None:
+def measure_allocator(name: str, wanted_cases: set[str], binaries: Path, results: Results) -> None:
     allocator = ALLOCATORS[name]
+    if name in PRELOADED:
+        allocator = replace(allocator, settings={"LD_PRELOAD": str(binaries / "libcudapool_preload.so")})
     cases = [*results.scripts_from(*allocator.origins), *allocator.cases]
     cases = [case for case in cases if case in wanted_cases]
     alone = [case for case in cases if case in results.scripts or case in HANDOFFS]

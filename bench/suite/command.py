@@ -90,7 +90,7 @@ def measure(
         for name in selection.allocators:
             if ALLOCATORS[name].program in built:
                 with step(name):
-                    measure_allocator(name, selection.cases, results)
+                    measure_allocator(name, selection.cases, binaries, results)
         now = time.perf_counter()
         if repeat < repeats and now + (now - began) > deadline:
             print(f"there is time for only {repeat} of {repeats} repeats", file=sys.stderr)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from .allocators import LIMIT_OVER_LIVE, PEERS, TRACES, is_limited
 from .results import Results, ratio
 from .scripts import MANY_STREAMS
+from .workloads import STEPS
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
 # Bounds on held/live, with pages and with segments.
@@ -94,6 +95,13 @@ def stream_targets(results: Results) -> Iterator[Target]:
         yield Target(f"{case}: speed-up", ratio(*times), ">=", 5, peer)
 
 
+def preloaded_async_targets(results: Results) -> Iterator[Target]:
+    peer = "cudaMallocAsync"
+    for trace in results.scripts_from("bundled"):
+        times = (results.figure(allocator, trace, "ns_per_pair") for allocator in (peer, f"{peer}+preload"))
+        yield Target(f"{trace}, {peer}+preload: speed-up", ratio(*times), ">=", 10, peer)
+
+
 def tracing_targets(results: Results) -> Iterator[Target]:
     plain, traced = (results.figure(a, "threads-1", "ns_per_pair") for a in ("cudapool", "cudapool-traced"))
     # The cost means nothing unless every event was written.
@@ -117,6 +125,9 @@ def workload_targets(results: Results) -> Iterator[Target]:
     for workload, bound in {"thrust": 2.7, "torch": 1.9, "cupy": 4, "pinned": 1000}.items():
         yield time_over(workload, "plain", "preload", ">=", bound)
     yield time_over("service", "plain", "linked", ">=", 5)
+    yield time_over("service", "async", "async+preload", ">=", 1.5)
+    for workload in STEPS:
+        yield time_over(workload, "async+preload", "kept", "<=", 1.3)
     yield time_over("thrust", "fence", "preload", "<=", 1)
     yield time_over("thrust", "allocator", "preload", "<=", 1)
     for workload in ("torch", "cupy"):
@@ -135,5 +146,13 @@ def tool_targets(results: Results) -> Iterator[Target]:
 
 
 def targets(results: Results) -> list[Target]:
-    groups = (speed_targets, footprint_targets, stream_targets, tracing_targets, workload_targets, tool_targets)
+    groups = (
+        speed_targets,
+        footprint_targets,
+        stream_targets,
+        preloaded_async_targets,
+        tracing_targets,
+        workload_targets,
+        tool_targets,
+    )
     return [target for group in groups for target in group(results)]

@@ -15,10 +15,12 @@ from .results import Results
 RUNS = 3
 TIME_LIMIT_SECONDS = 120
 FRAMEWORK_SETTINGS = ("plain", "preload", "fence", "own-cache", "own-cache+preload")
+STEPS = {"step-1m": "1", "step-256m": "256"}
 WORKLOADS = {
     "thrust": ("plain", "preload", "fence", "allocator"),
     "pinned": ("plain", "preload"),
-    "service": ("plain", "preload", "linked", "async", "linked-async"),
+    "service": ("plain", "preload", "linked", "async", "async+preload", "linked-async"),
+    **dict.fromkeys(STEPS, ("async", "async+preload", "kept")),
     "cupy": FRAMEWORK_SETTINGS,
     "torch": FRAMEWORK_SETTINGS,
 }
@@ -30,7 +32,13 @@ def program_for(workload: str, setting: str) -> str | None:
         return "thrust_pooled"
     if workload == "service":
         return "service_linked" if setting.startswith("linked") else "service"
-    return {"thrust": "thrust_pipeline", "pinned": "pinned_loop"}.get(workload)
+    return {"thrust": "thrust_pipeline", "pinned": "pinned_loop", **dict.fromkeys(STEPS, "async_step")}.get(workload)
+
+
+def arguments_for(workload: str, setting: str) -> list[str]:
+    if workload in STEPS:
+        return [STEPS[workload], *(["kept"] if setting == "kept" else [])]
+    return ["async"] if "async" in setting else []
 
 
 class Run:
@@ -42,7 +50,7 @@ class Run:
         if setting.endswith(("preload", "fence")):
             settings["LD_PRELOAD"] = str(binaries / "libcudapool_preload.so")
         if program := program_for(workload, setting):
-            command = [str(BUILD / program), *(["async"] if setting.endswith("async") else [])]
+            command = [str(BUILD / program), *arguments_for(workload, setting)]
         else:
             command = [sys.executable, str(BENCH / "workloads/uncached.py"), workload, "--wait"]
             command += ["--own-cache"] if setting.startswith("own-cache") else []

@@ -1,8 +1,8 @@
 # A random program must see the same on the driver, under the preload and on the simulator.
 
 cudapool_test_program(differential
-  bad_arguments.cpp blocks.cpp captures.cpp contexts.cpp peer.cpp program.cpp queries.cpp sharing.cpp
-  transcript.cpp world.cpp)
+  bad_arguments.cpp blocks.cpp captures.cpp contexts.cpp memory_pools.cpp peer.cpp program.cpp queries.cpp
+  sharing.cpp transcript.cpp world.cpp)
 
 # differential_test(<name> <place> <NAME=value>...): compares a plain run with one that has these variables.
 function(differential_test name place)
@@ -21,6 +21,7 @@ function(differential_preload_tests)
     # The two rows on pages in the table of docs/preload.md.
     set_property(TEST ${place}.differential.preload.pages APPEND PROPERTY ENVIRONMENT
       "IGNORE= decompress=[^ ]*" CUDAPOOL_TEST_PAGES=1)
+    differential_test(preload.async_driver ${place} ${preload} CUDAPOOL_ASYNC=driver)
     foreach(mode wait fence driver)
       differential_test(preload.${mode} ${place} ${preload} CUDAPOOL_FREE=${mode})
     endforeach()

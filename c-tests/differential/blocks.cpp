@@ -2,6 +2,7 @@
 
 #include <cudapool.h>
 
+#include "memory_pools.hpp"
 #include "queries.hpp"
 #include "sharing.hpp"
 
@@ -34,10 +35,7 @@ static std::string allocate_call(World &world, Block &block) {
     OK(cu::MemAllocManaged(out, block.size, flags));
     return text("cuMemAllocManaged with flags %u", flags);
   }
-  if (block.kind == Kind::stream_ordered) {
-    OK(cu::MemAllocAsync(out, block.size, block.place->stream));
-    return "cuMemAllocAsync";
-  }
+  if (block.kind == Kind::stream_ordered) return allocate_from_a_pool(world, block);
   OK(cu::MemAlloc(out, block.size));
   return "cuMemAlloc";
 }
@@ -88,8 +86,13 @@ void forget(World &world, Block &block) {
 void release(World &world, Block &block) {
   close_in_peer(world, block);
   enter(*block.place);
-  const bool is_async = block.kind == Kind::stream_ordered || (block.is_exportable() && world.dice.one_in(4));
-  if (is_async) {
+  if (block.kind == Kind::stream_ordered && world.dice.one_in(4) && prepare_plain_free(world, block)) {
+    // This free waits for nothing.
+    OK(cu::StreamSynchronize(block.place->stream));
+    note("cuMemFree of " + block.name, cu::MemFree(block.start));
+    return forget(world, block);
+  }
+  if (block.kind == Kind::stream_ordered || (block.is_exportable() && world.dice.one_in(4))) {
     // The driver may go on describing the block for as long as it likes, so nothing more is asked.
     note("cuMemFreeAsync of " + block.name, cu::MemFreeAsync(block.start, block.place->stream));
     return forget(world, block);

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "blocks.hpp"
+#include "memory_pools.hpp"
 #include "queries.hpp"
 
 namespace differential {
@@ -12,17 +13,18 @@ struct Intrusion {
   Block &victim;
   cu::Stream captured, spare;
   // For the caller to free, once the capture has ended.
-  void *device = nullptr, *pinned = nullptr;
+  void *device = nullptr, *ordered = nullptr, *pinned = nullptr;
 };
 
 static void intrude(World &world, Intrusion &intrusion) {
-  auto &[victim, captured, spare, device, pinned] = intrusion;
+  auto &[victim, captured, spare, device, ordered, pinned] = intrusion;
   const size_t size = world.new_size();
   const unsigned on = 1;
   void *unused;
+  const bool is_on_device = victim.kind == Kind::device || victim.kind == Kind::stream_ordered;
   bool is_freed = false;
   enter(*victim.place);
-  switch (world.dice.below(12)) {
+  switch (world.dice.below(13)) {
     case 0:
     case 1:
       if (!NOTE(cu::MemAlloc(&device, size))) device = nullptr;
@@ -31,7 +33,7 @@ static void intrude(World &world, Intrusion &intrusion) {
       if (!NOTE(cu::MemHostAlloc(&pinned, size, 0))) pinned = nullptr;
       break;
     case 3:
-      if (!NOTE(cu::MemAllocAsync(&device, size, spare))) device = nullptr;
+      if (!NOTE(cu::MemAllocAsync(&ordered, size, spare))) ordered = nullptr;
       break;
     case 4:
       world.dice.one_in(2) ? NOTE(cu::MemFree(nullptr)) : NOTE(cu::MemFreeHost(nullptr));
@@ -44,13 +46,18 @@ static void intrude(World &world, Intrusion &intrusion) {
       NOTE(cu::IpcGetMemHandle(&victim.handle.emplace(), victim.start));
       break;
     case 7:
-      if (victim.kind == Kind::device) is_freed = NOTE(cu::MemFreeAsync(victim.start, captured));
+      if (is_on_device) is_freed = NOTE(cu::MemFreeAsync(victim.start, captured));
       break;
     case 8:
-      if (victim.kind == Kind::device) is_freed = NOTE(cu::MemFreeAsync(victim.start, spare));
+      if (is_on_device) is_freed = NOTE(cu::MemFreeAsync(victim.start, spare));
       break;
+    case 9: {
+      uint64_t bytes;
+      NOTE(cu::MemPoolGetAttribute(world.pools.front().handle, cu::used, &bytes));
+      break;
+    }
     default:
-      is_freed = note("free " + victim.name, free_call(victim));
+      if (prepare_plain_free(world, victim)) is_freed = note("free " + victim.name, free_call(victim));
   }
   if (is_freed) forget(world, victim);
 }
@@ -65,7 +72,7 @@ static void launch(cu::Graph graph, cu::Stream stream) {
 }
 
 void capture_step(World &world) {
-  constexpr Kind kinds[] = {Kind::device, Kind::device, Kind::pinned, Kind::managed};
+  constexpr Kind kinds[] = {Kind::device, Kind::device, Kind::pinned, Kind::managed, Kind::stream_ordered};
   Place &place = world.any(world.places), &elsewhere = world.any(world.places);
   const Kind kind = world.dice.pick(kinds);
   Block &victim = allocate(world, elsewhere, kind, world.new_size());
@@ -87,6 +94,7 @@ void capture_step(World &world) {
   cu::Graph graph;
   if (NOTE(cu::StreamEndCapture(place.stream, &graph))) launch(graph, place.stream);
   say("  " + target.name + " holds " + sample(target.start, target.size, place.stream));
+  OK(cu::MemFreeAsync(intrusion.ordered, intrusion.spare));
   OK(cu::StreamSynchronize(intrusion.spare));
   OK(cu::StreamDestroy(intrusion.spare));
   OK(cu::MemFree(intrusion.device));

@@ -43,14 +43,9 @@ static std::vector<Block *> blocks_of(World &world, const Place &place) {
   return blocks;
 }
 
-// Does what a correct program must before a context ends. The other blocks and the arrays are left allocated.
+// Does what a correct program must before a context ends. The blocks and the arrays are left allocated.
 static void wind_down(World &world, Place &place) {
-  for (Block *block : blocks_of(world, place)) {
-    if (block->kind == Kind::stream_ordered)
-      release(world, *block);
-    else
-      close_in_peer(world, *block);
-  }
+  for (Block *block : blocks_of(world, place)) close_in_peer(world, *block);
   enter(place);
   OK(cu::StreamSynchronize(place.stream));
   OK(cu::StreamDestroy(place.stream));
@@ -60,6 +55,11 @@ static void wind_down(World &world, Place &place) {
 // Call it before anything else can take the addresses that the context has left.
 static void lose_memory(World &world, Place &place) {
   for (Block *block : blocks_of(world, place)) {
+    if (block->kind == Kind::stream_ordered) {
+      // It belongs to the device.
+      block->place = &world.primary();
+      continue;
+    }
     // Pages outlive their context.
     if (!block->is_exportable() || !getenv("CUDAPOOL_TEST_PAGES")) ask_about_freed(world, *block);
     forget(world, *block);

@@ -4,6 +4,7 @@
 #include "blocks.hpp"
 #include "captures.hpp"
 #include "contexts.hpp"
+#include "memory_pools.hpp"
 #include "queries.hpp"
 #include "sharing.hpp"
 
@@ -37,9 +38,16 @@ constexpr Step steps[] = {
     {"new context", new_context_step, 4},
     {"end context", end_context_step, 2},
     {"reset", reset_step, 1},
+    {"new pool", new_pool_step, 6},
+    {"destroy pool", destroy_pool_step, 3},
+    {"choose pool", choose_pool_step, 4},
+    {"pool figures", pool_figures_step, 16},
+    {"change pool", change_pool_step, 8},
+    {"fresh pool", fresh_pool_step, 6},
     {"capture", capture_step, 12},
     {"bad allocation", bad_allocation_step, 2},
     {"bad free", bad_free_step, 6},
+    {"bad pool call", bad_pool_call_step, 2},
     {"bad query", bad_query_step, 4},
 };
 
@@ -57,6 +65,7 @@ CASE(transcript, "child") {
   World world(test::number_argument(0, 1));
   const uint64_t count = test::number_argument(1, 500);
   open_primary(world);
+  open_default_pool(world);
   for (uint64_t number = 1; number <= count; number++) {
     const Step &step = choose(world.dice);
     say("step " + std::to_string(number) + ": " + step.name);

@@ -8,7 +8,7 @@ namespace differential {
 namespace {
 
 // How an attribute's value is put into words that are the same in every run.
-enum class Form { number, context, address, buffer_id, mapping_size, mapping_start, presence };
+enum class Form { number, context, address, buffer_id, mapping_size, mapping_start, pool, presence };
 
 struct Attribute {
   int number;
@@ -33,7 +33,7 @@ constexpr Attribute attributes[] = {
     {14, "handle_types", Form::number},
     {15, "rdma", Form::number},
     {16, "access", Form::number},
-    {17, "memory_pool", Form::presence},
+    {17, "memory_pool", Form::pool},
     {18, "mapping_size", Form::mapping_size},
     {19, "mapping_start", Form::mapping_start},
     {20, "block_id", Form::presence},
@@ -83,6 +83,8 @@ std::string in_words(World &world, Block &block, Form form, uint64_t value) {
       return value >= block.size ? "enough" : "short";
     case Form::mapping_start:
       return address <= block.start ? "before" : "inside";
+    case Form::pool:
+      return value == reinterpret_cast<uintptr_t>(block.pool.handle) ? "own" : "another";
     case Form::presence:
       return "some";
     default:

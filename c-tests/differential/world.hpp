@@ -21,6 +21,14 @@ struct Place {
   cu::Stream stream = nullptr;
 };
 
+struct MemoryPool {
+  std::string name;
+  cu::MemoryPool handle = nullptr;
+  bool is_exportable = false;
+  // The driver goes on counting a block that cuMemFree has freed.
+  bool has_exact_figures = true;
+};
+
 struct Block {
   std::string name;
   Kind kind = Kind::device;
@@ -28,6 +36,8 @@ struct Block {
   size_t size = 0;
   // Whose stream orders its uses.
   Place *place = nullptr;
+  // For a stream-ordered block: where it came from. That may have been destroyed since.
+  MemoryPool pool;
   // From the first query that gave one.
   std::optional<uint64_t> buffer_id;
   std::optional<cu::IpcHandle> handle;
@@ -63,6 +73,8 @@ struct World {
   std::list<Place> places;
   std::list<Block> blocks;
   std::list<Array> arrays;
+  // The default one comes first.
+  std::list<MemoryPool> pools;
   std::set<uint64_t> buffer_ids;
   Peer peer;
 };

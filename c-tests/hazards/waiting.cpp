@@ -11,7 +11,8 @@ static void check_free_waits(void *block, void (*free)(void *)) {
 CASE(free_makes_the_host_wait, "sim gpu preload") {
   cu::open();
   check_free_waits(take(KiB), give);
-  check_free_waits(take_on(cu::legacy_stream, 4 * MiB), give);
+  // The driver does not wait for a stream-ordered block, and so neither does the preload.
+  if (!preloaded()) check_free_waits(take_on(cu::legacy_stream, 4 * MiB), give);
 }
 
 // CUDA's headers say only that cuMemFree may wait, and FREE=driver rests on it.

@@ -1,8 +1,8 @@
 # Tests of libcudapool_preload.so and `cudapool run`.
 
 cudapool_test_program(preload_cases
-  answers.cpp captures.cpp contexts.cpp forks.cpp ipc.cpp kinds.cpp lookups.cpp pointers.cpp pressure.cpp
-  unpooled.cpp)
+  answers.cpp captures.cpp contexts.cpp forks.cpp ipc.cpp kinds.cpp lookups.cpp memory_pools.cpp pointers.cpp
+  pressure.cpp unpooled.cpp)
 cudapool_add_cases(preload_cases)
 get_directory_property(cases TESTS)
 set_property(TEST ${cases} APPEND PROPERTY ENVIRONMENT
@@ -88,5 +88,12 @@ foreach(program static_runtime shared_runtime)
     cudapool_skip_test(preload_pools_the_${program} gpu "nvcc or that CUDA runtime was not found")
   endif()
 endforeach()
+if(CMAKE_CUDA_COMPILER)
+  cudapool_test_program(graph_nodes_and_pool_ipc graph_nodes_and_pool_ipc.cu NO_SUPPORT)
+  preload_script(keeps_graph_nodes_and_pool_ipc gpu compare.sh device $<TARGET_FILE:graph_nodes_and_pool_ipc>)
+else()
+  cudapool_skip_test(preload_keeps_graph_nodes_and_pool_ipc gpu "nvcc was not found")
+endif()
+preload_script(keeps_pytorchs_async_backend gpu compare.sh device python3 ${CMAKE_CURRENT_SOURCE_DIR}/async_backend.py)
 
 add_subdirectory(neighbours)

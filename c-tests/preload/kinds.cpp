@@ -54,13 +54,7 @@ CASE(preload_pools_every_kind, "sim gpu") {
 
 CASE(preload_leaves_the_rest_to_the_driver, "sim gpu") {
   cu::open();
-  const cu::Stream stream = new_stream();
   give(take(KiB));
-
-  void *ordered = made_by("cuMemAllocAsync", MiB, stream);
-  CHECK_EQ(pool_kind_of(ordered), POOL_KIND_NONE);
-  check_usable(ordered, MiB, stream);
-  OK(cu::MemFreeAsync(ordered, stream));
 
   for (const cu::Array3DDescriptor shape :
        {cu::Array3DDescriptor{64, 0, 0, format_float, 1, 0}, cu::Array3DDescriptor{16, 16, 16, format_float, 1, 0}}) {
@@ -86,6 +80,7 @@ CASE(preload_and_library_share_one_pool, "sim gpu") {
 CASE(preload_lets_a_deleter_reach_the_driver, "sim gpu") {
   cu::open();
   give(take(KiB));
+  OK(pool_set_option("ASYNC", "driver"));
   void *block = made_by("cuMemAllocAsync", MiB, cu::legacy_stream);
   synchronize();
   int status = -1;

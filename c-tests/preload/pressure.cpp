@@ -36,6 +36,7 @@ CASE(preload_makes_room_for_the_drivers_own_allocations, "sim gpu serial") {
 
   cache(most);
   void *block;
+  OK(pool_set_option("ASYNC", "driver"));
   OK(cu::call("cuMemAllocAsync", &block, fifth, cu::legacy_stream));
   CHECK_EQ(device_stats().held_bytes, 0);
 }

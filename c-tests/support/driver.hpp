@@ -12,6 +12,7 @@ struct CUevent_st;
 struct CUgraph_st;
 struct CUgraphExec_st;
 struct CUgreenCtx_st;
+struct CUmemPoolHandle_st;
 struct CUstream_st;
 
 namespace cu {
@@ -22,6 +23,7 @@ using Event = CUevent_st *;
 using Graph = CUgraph_st *;
 using GraphExec = CUgraphExec_st *;
 using GreenContext = CUgreenCtx_st *;
+using MemoryPool = CUmemPoolHandle_st *;
 using Stream = CUstream_st *;
 
 struct IpcHandle {
@@ -32,6 +34,17 @@ struct ArrayDescriptor {
   size_t width, height;
   unsigned format, channels;
 };
+
+// CUmemPoolProps, for device memory.
+struct PoolProperties {
+  int allocation_type = 1, handle_types = 0, location_type = 1, device = 0;
+  void *security = nullptr;
+  size_t max_size = 0;
+  unsigned char rest[56] = {};
+};
+
+// The CUmemPool_attribute values that count bytes.
+enum PoolFigure { release_threshold = 4, reserved, reserved_high, used, used_high };
 
 // CUdevResource, with room for it to grow.
 struct Resource {
@@ -95,6 +108,7 @@ DRIVER_CALL(StreamSynchronize, "", Stream);
 DRIVER_CALL(StreamWaitEvent, "", Stream, Event, unsigned);
 DRIVER_CALL(StreamWaitValue32, "_v2", Stream, void *, uint32_t, unsigned);
 DRIVER_CALL(StreamBeginCapture, "_v2", Stream, int);
+DRIVER_CALL(StreamIsCapturing, "", Stream, int *);
 DRIVER_CALL(StreamEndCapture, "", Stream, Graph *);
 DRIVER_CALL(LaunchHostFunc, "", Stream, void (*)(void *), void *);
 DRIVER_CALL(EventCreate, "", Event *, unsigned);
@@ -107,6 +121,15 @@ DRIVER_CALL(GraphExecDestroy, "", GraphExec);
 DRIVER_CALL(MemAlloc, "_v2", void **, size_t);
 DRIVER_CALL(MemAllocPitch, "_v2", void **, size_t *, size_t, size_t, unsigned);
 DRIVER_CALL(MemAllocAsync, "", void **, size_t, Stream);
+DRIVER_CALL(MemAllocFromPoolAsync, "", void **, size_t, MemoryPool, Stream);
+DRIVER_CALL(MemPoolCreate, "", MemoryPool *, const PoolProperties *);
+DRIVER_CALL(MemPoolDestroy, "", MemoryPool);
+DRIVER_CALL(MemPoolGetAttribute, "", MemoryPool, int, void *);
+DRIVER_CALL(MemPoolSetAttribute, "", MemoryPool, int, const void *);
+DRIVER_CALL(MemPoolTrimTo, "", MemoryPool, size_t);
+DRIVER_CALL(DeviceGetDefaultMemPool, "", MemoryPool *, int);
+DRIVER_CALL(DeviceGetMemPool, "", MemoryPool *, int);
+DRIVER_CALL(DeviceSetMemPool, "", int, MemoryPool);
 DRIVER_CALL(MemAllocManaged, "", void **, size_t, unsigned);
 DRIVER_CALL(MemHostAlloc, "", void **, size_t, unsigned);
 DRIVER_CALL(MemHostGetFlags, "", unsigned *, void *);

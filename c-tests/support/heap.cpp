@@ -32,11 +32,18 @@ void *take(size_t size) {
 
 void give(void *block) { OK(try_give(block)); }
 
+static bool is_left_to_driver(cu::Stream stream) {
+  const char *backing = getenv("CUDAPOOL_BACKING");
+  int is_capturing;
+  OK(cu::StreamIsCapturing(stream, &is_capturing));
+  return is_capturing || (backing && strcmp(backing, "segments") == 0);
+}
+
 void *take_on(cu::Stream stream, size_t size) {
-  if (preloaded()) return take(size);
+  if (preloaded() && is_left_to_driver(stream)) return take(size);
   void *block;
-  OK(pool_malloc_async(&block, size, stream));
-  return block;
+  OK(preloaded() ? cu::MemAllocAsync(&block, size, stream) : pool_malloc_async(&block, size, stream));
+  return preloaded() ? intercepted(block, POOL_KIND_DEVICE) : block;
 }
 
 void give_on(cu::Stream stream, void *block) {

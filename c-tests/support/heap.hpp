@@ -14,7 +14,7 @@ int try_give(void *block);
 // These end the test if the call fails.
 void *take(size_t size);
 void give(void *block);
-// The preload leaves cuMemAllocAsync to the driver, so under it this is take().
+// Under the preload this is take() during a capture, or with segments, since the driver would serve those.
 void *take_on(cu::Stream stream, size_t size);
 void give_on(cu::Stream stream, void *block);
 void *take_pinned(size_t size);

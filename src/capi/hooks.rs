@@ -35,7 +35,9 @@ pub struct pool_pointee_t {
     pub was_captured: c_int,
     /// It is another process's, and was opened by IPC.
     pub is_imported: c_int,
-    pub reserved: [c_int; 7],
+    /// From `pool_hook_malloc_marked`; otherwise 0.
+    pub mark: c_int,
+    pub reserved: [c_int; 6],
 }
 
 /// Promises that the pool is told of every capture, new context, context's end and peer from now on, through the
@@ -72,7 +74,8 @@ pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_p
         sync_memops: 0,
         was_captured: 0,
         is_imported: 0,
-        reserved: [0; 7],
+        mark: 0,
+        reserved: [0; 6],
     };
     guard(|| {
         // SAFETY: the header's rules.
@@ -89,6 +92,7 @@ pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_p
                 sync_memops: block.sync_memops.into(),
                 was_captured: block.was_captured.into(),
                 is_imported: block.is_imported.into(),
+                mark: block.mark.map_or(0, |mark| mark.get().into()),
                 ..FOREIGN
             },
         });

@@ -55,6 +55,11 @@ pub(crate) fn free_mode() -> FreeMode {
     [FreeMode::Auto, FreeMode::Wait, FreeMode::Fence, FreeMode::Driver][FREE.value.load(Relaxed) as usize]
 }
 
+#[inline(always)]
+pub(crate) fn driver_serves_async() -> bool {
+    ASYNC.is_on()
+}
+
 impl Setting {
     const fn new(
         name: &'static str,

@@ -15,6 +15,7 @@ macro_rules! options {
 
 const BACKINGS: Form = Choice(&["auto", "segments", "pages"]);
 const FREE_MODES: Form = Choice(&["auto", "wait", "fence", "driver"]);
+const SERVERS: Form = Choice(&["pool", "driver"]);
 
 options! {
     LIMIT "SIZE" Size, "none", "Most memory held for each device: device memory, arrays and managed memory, and under the preload unpooled memory too";
@@ -28,6 +29,7 @@ options! {
     IDLE "TIME" Time, "0", "Give back memory that has been idle for this long, such as 30s or 5m; 0 means never";
     BACKING "BACKING" BACKINGS, "auto", "segments or pages for all device memory; auto gives pages to stream-ordered calls only";
     FREE "MODE" FREE_MODES, "auto", "How pool_free orders reuse: driver (a wait that spares graph captures), wait (a faster one, for programs that announce their captures), auto (wait under the preload, and otherwise driver) or fence (the GPU waits, the host runs on)";
+    ASYNC "SERVER" SERVERS, "pool", "Who serves cudaMallocAsync under the preload: pool or driver";
     EXCLUSIVE "" Switch, "0", "Give every block a driver allocation of its own, so that any block's IPC handle opens in a process without the pool";
     EXCLUSIVE_RATIO "RATIO" Number(1.0, 1024.0), "1.5", "Reuse an exclusive block up to this many times the size asked for; 1 means the same size only";
     ZERO "" Switch, "0", "Clear every block, for programs that count on new memory being zero. Arrays are not cached, and come as the driver gives them";

@@ -40,13 +40,14 @@ pub use calls::contexts::{
     wait_for_owner, with_context,
 };
 pub use calls::describe::{Pointee, buffer_id, describe, note_sync_memops};
-pub use calls::free::free;
+pub use calls::free::{free, free_without_waiting};
 pub use calls::group::Group;
 pub use calls::imports::ipc_close;
 pub use calls::inspect::{
     Breakdown, breakdown, kind_of, kind_stats, name_usage, query, releasable, reset_peaks, scope_usage, stats,
 };
 pub use calls::ipc::{Shared, ipc_check, ipc_export, ipc_get_handle, ipc_open, ipc_open_handle};
+pub use calls::marked;
 pub use calls::ownership::{adopt, detach, retain};
 pub use calls::place::Place;
 pub use calls::request::Request;

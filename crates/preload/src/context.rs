@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Mutex, PoisonError};
 
 use crate::cuda::{Device, Ptr, SUCCESS, Status};
+use crate::memory_pool::ledgers;
 use crate::pool::{CURRENT_DEVICE, Pool};
 use crate::unpooled::arrays;
 use crate::{capture, driver, fork, pressure};
@@ -90,6 +91,7 @@ pub fn reset(driver: impl Fn() -> Status, device: Device) -> Status {
     let status = unsafe {
         arrays::outlive(context, || end(driver, null_mut(), device), |_, id| driver::context_id(context) != Ok(id))
     };
+    ledgers::forget_current();
     if let Some(handle) = Some(primary.handle.load(SeqCst)).filter(|handle| !handle.is_null()) {
         // SAFETY: it is a primary context's.
         unsafe { capture::forget_dead(handle, false) };

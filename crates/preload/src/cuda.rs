@@ -38,7 +38,9 @@ numbers! {
     NOT_FOUND: Status = 500, CUresult::CUDA_ERROR_NOT_FOUND;
     NOT_SUPPORTED: Status = 801, CUresult::CUDA_ERROR_NOT_SUPPORTED;
     CAPTURE_UNSUPPORTED: Status = 900, CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    CAPTURE_IMPLICIT: Status = 906, CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 
+    CAPTURE_MODE_RELAXED: c_int = 2, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     CAPTURE_STATUS_NONE: c_int = 0, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
 
     HOST_ALLOC_WRITE_COMBINED: c_uint = 0x4, CU_MEMHOSTALLOC_WRITECOMBINED;
@@ -57,11 +59,20 @@ numbers! {
     RANGE_START: c_int = 11, CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
     RANGE_SIZE: c_int = 12, CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE;
     ALLOWED_HANDLE_TYPES: c_int = 14, CUpointer_attribute::CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES;
+    IS_RDMA_CAPABLE: c_int = 15, CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE;
     ACCESS_FLAGS: c_int = 16, CUpointer_attribute::CU_POINTER_ATTRIBUTE_ACCESS_FLAGS;
+    MEMORY_POOL: c_int = 17, CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
     MAPPING_SIZE: c_int = 18, CUpointer_attribute::CU_POINTER_ATTRIBUTE_MAPPING_SIZE;
     MAPPING_START: c_int = 19, CUpointer_attribute::CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR;
     READ_WRITE: c_int = 3, CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     CONTEXT_SYNC_MEMOPS: c_uint = 0x80, CUctx_flags::CU_CTX_SYNC_MEMOPS;
+
+    PINNED_ALLOCATION: c_int = 1, CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+    RELEASE_THRESHOLD: c_int = 4, CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    RESERVED: c_int = 5, CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+    RESERVED_HIGH: c_int = 6, CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH;
+    USED: c_int = 7, CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
+    USED_HIGH: c_int = 8, CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH;
 
     PER_THREAD_DEFAULT_STREAM: u64 = 2, CUdriverProcAddress_flags::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 
@@ -148,8 +159,37 @@ const _: () = {
     assert!(offset_of!(AllocationProperties, device) == offset_of!(sys::CUmemAllocationProp, location.id));
 };
 
+/// `CUmemoryPool`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct MemoryPool(pub usize);
+
+/// `CUmemLocation`.
+#[repr(C)]
+pub struct Location {
+    pub kind: c_uint,
+    pub id: c_int,
+}
+
+/// `CUmemPoolProps`.
+#[repr(C)]
+pub struct PoolProperties {
+    pub allocation_type: c_int,
+    pub handle_types: c_int,
+    pub location: Location,
+    security: Ptr,
+    pub max_size: usize,
+    pub usage: u16,
+    pub reserved: [u8; 54],
+}
+
 #[cfg(test)]
 crate::abi::same_layout! {
+    Location = sys::CUmemLocation { kind = type_, id = id }
+    PoolProperties = sys::CUmemPoolProps {
+        allocation_type = allocType, handle_types = handleTypes, location = location, security = win32SecurityAttributes,
+        max_size = maxSize, usage = usage, reserved = reserved
+    }
     ArrayDescriptor = sys::CUDA_ARRAY_DESCRIPTOR { width = Width, height = Height, format = Format, channels = NumChannels }
     Array3dDescriptor = sys::CUDA_ARRAY3D_DESCRIPTOR {
         width = Width, height = Height, depth = Depth, format = Format, channels = NumChannels, flags = Flags

@@ -7,6 +7,8 @@ use crate::abi::{Signature, assert_agrees};
 /// What cudarc does not declare for CUDA 12.8, in this or a later version of the same signature.
 const UNDECLARED: &[&str] = &[
     "cuGetProcAddress",
+    "cuCtxSynchronize_v2",
+    "cuMemSetMemPool",
     "cuStreamBeginCapture",
     "cuGraphInstantiate",
     "cuGraphInstantiate_v2",

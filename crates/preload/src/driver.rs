@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::cuda::{self, Device, Ptr, SUCCESS, Status, Stream};
+use crate::cuda::{self, Device, Location, MemoryPool, Ptr, SUCCESS, Status, Stream};
 use crate::loader::Library;
 
 pub const SONAME: &CStr = c"libcuda.so.1";
@@ -93,6 +93,16 @@ functions! {
     cuCtxGetFlags(flags: *mut c_uint);
     cuCtxSetFlags(flags: c_uint);
     cuMemFree_v2(ptr: Ptr);
+    cuMemFreeAsync(ptr: Ptr, stream: Stream);
+    cuStreamQuery(stream: Stream);
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
+    cuCtxGetCurrent(context: *mut Ptr);
+    cuDeviceGetCount(count: *mut c_int);
+    cuDeviceGetMemPool(pool: *mut MemoryPool, device: Device);
+    cuDeviceGetDefaultMemPool(pool: *mut MemoryPool, device: Device);
+    cuMemPoolGetAttribute(pool: MemoryPool, which: c_int, out: Ptr);
+    cuMemPoolGetAccess(flags: *mut c_int, pool: MemoryPool, location: *mut Location);
+    cuMemPoolTrimTo(pool: MemoryPool, keep: usize);
 }
 
 /// The driver's own answer, with no hook in its place.
@@ -192,4 +202,105 @@ pub unsafe fn is_capturing(stream: Stream) -> bool {
     // SAFETY: the caller vouches for the stream.
     let status = unsafe { cuStreamIsCapturing(stream, &mut state) };
     status == SUCCESS && state != cuda::CAPTURE_STATUS_NONE
+}
+
+/// The answer of a call that has one output.
+fn answer<T: Default>(call: impl FnOnce(&mut T) -> Status) -> Option<T> {
+    let mut out = T::default();
+    (call(&mut out) == SUCCESS).then_some(out)
+}
+
+/// Makes a call that the program has not asked for, and that would otherwise break a capture.
+fn relaxed<T>(call: impl FnOnce() -> T) -> T {
+    let mut mode = cuda::CAPTURE_MODE_RELAXED;
+    // SAFETY: the mode is a local.
+    let mut exchange = || unsafe { cuThreadExchangeStreamCaptureMode(&mut mode) } == SUCCESS;
+    let is_exchanged = exchange();
+    let result = call();
+    if is_exchanged {
+        exchange();
+    }
+    result
+}
+
+/// Whether the stream is capturing, or else the error that the driver has for any work on it. If that is the legacy
+/// stream and a capture forbids its use, this breaks the capture, as that work would.
+///
+/// # Safety
+/// `stream` is live.
+pub unsafe fn capture_state(stream: Stream) -> Result<bool, Status> {
+    let mut state = cuda::CAPTURE_STATUS_NONE;
+    // SAFETY: the caller vouches for the stream.
+    unsafe {
+        match cuStreamIsCapturing(stream, &mut state) {
+            SUCCESS => Ok(state != cuda::CAPTURE_STATUS_NONE),
+            cuda::CAPTURE_IMPLICIT => {
+                cuStreamQuery(stream);
+                Err(cuda::CAPTURE_IMPLICIT)
+            }
+            status => Err(status),
+        }
+    }
+}
+
+/// `None` if the stream is capturing, or if the driver refuses the question, as it would then an allocation.
+///
+/// # Safety
+/// `stream` is live.
+pub unsafe fn device_of_running(stream: Stream) -> Option<Device> {
+    // SAFETY: the caller vouches for the stream, and so for its context.
+    unsafe {
+        answer(|state| cuStreamIsCapturing(stream, state)).filter(|&state| state == cuda::CAPTURE_STATUS_NONE)?;
+        let context = context_of(stream)?;
+        if answer(|current| cuCtxGetCurrent(current)) == Some(context) { current_device() } else { device_of(context) }
+    }
+}
+
+pub fn devices() -> std::ops::Range<Device> {
+    // SAFETY: the output is a local.
+    0..answer(|count| unsafe { cuDeviceGetCount(count) }).unwrap_or(0)
+}
+
+pub fn current_memory_pool(device: Device) -> Option<MemoryPool> {
+    // SAFETY: the output is a local.
+    answer(|pool| unsafe { cuDeviceGetMemPool(pool, device) })
+}
+
+pub fn default_memory_pool(device: Device) -> Option<MemoryPool> {
+    // SAFETY: the output is a local.
+    answer(|pool| unsafe { cuDeviceGetDefaultMemPool(pool, device) })
+}
+
+/// One of the attributes that count bytes.
+///
+/// # Safety
+/// `pool` is live.
+pub unsafe fn memory_pool_bytes(pool: MemoryPool, which: c_int) -> Option<usize> {
+    // SAFETY: the caller vouches for the pool, and no attribute is wider than the output.
+    let ask = |bytes: *mut usize| unsafe { cuMemPoolGetAttribute(pool, which, bytes.cast()) };
+    relaxed(|| answer(|bytes| ask(bytes)))
+}
+
+/// The `CUmemAccess_flags` that `device` has.
+///
+/// # Safety
+/// `pool` is live.
+pub unsafe fn memory_pool_access(pool: MemoryPool, device: Device) -> Option<c_int> {
+    let mut location = Location { kind: cuda::LOCATION_DEVICE, id: device };
+    // SAFETY: the caller vouches for the pool.
+    relaxed(|| answer(|flags| unsafe { cuMemPoolGetAccess(flags, pool, &mut location) }))
+}
+
+/// # Safety
+/// `pool` is live.
+pub unsafe fn trim_memory_pool(pool: MemoryPool) -> Status {
+    // SAFETY: passed on from the caller.
+    relaxed(|| unsafe { cuMemPoolTrimTo(pool, 0) })
+}
+
+/// # Safety
+/// `stream` is live, and `ptr` is the driver's and has no other use.
+pub unsafe fn free_async(ptr: Ptr, stream: Stream) -> Status {
+    // SAFETY: passed on from the caller.
+    unsafe { cuMemFreeAsync(ptr, stream) }
 }

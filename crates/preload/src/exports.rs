@@ -2,10 +2,14 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use crate::cuda::{AllocationProperties, Array3dDescriptor, ArrayDescriptor, Device, IpcHandle, Ptr, Status, Stream};
+use crate::cuda::{
+    AllocationProperties, Array3dDescriptor, ArrayDescriptor, Device, IpcHandle, MemoryPool, PoolProperties, Ptr,
+    Status, Stream,
+};
 use crate::driver::{Symbol, call};
 use crate::linking::entry::patchable_jump;
 use crate::linking::proc_address;
+use crate::memory_pool::{allocate as ordered, calls as memory_pool};
 use crate::unpooled::{arrays, mappings};
 use crate::{allocate, capture, context, free, ipc, pointer, pressure};
 
@@ -89,6 +93,26 @@ hooks! {
     [cuMemFreeHost](ptr: Ptr) => free::pinned(ptr);
     [cuArrayDestroy](array: Ptr) => free::array(array);
 
+    [cuMemAllocAsync](out: *mut Ptr, size: usize, stream: Stream) => ordered::from_current(out, size, stream);
+    [cuMemAllocAsync_ptsz](out: *mut Ptr, size: usize, stream: Stream)
+        => ordered::from_current(out, size, stream.per_thread());
+    [cuMemAllocFromPoolAsync](out: *mut Ptr, size: usize, from: MemoryPool, stream: Stream)
+        => ordered::from(out, size, from, stream);
+    [cuMemAllocFromPoolAsync_ptsz](out: *mut Ptr, size: usize, from: MemoryPool, stream: Stream)
+        => ordered::from(out, size, from, stream.per_thread());
+    [cuMemPoolCreate](out: *mut MemoryPool, properties: *const PoolProperties) => memory_pool::create(out, properties);
+    [cuMemPoolDestroy](handle: MemoryPool) => memory_pool::destroy(handle);
+    [cuDeviceSetMemPool](device: Device, handle: MemoryPool) => memory_pool::set_current();
+    [cuMemSetMemPool](location: Ptr, allocation_type: c_int, handle: MemoryPool) => memory_pool::set_current();
+    [cuMemPoolGetAttribute](handle: MemoryPool, which: c_int, out: Ptr) => memory_pool::attribute(handle, which, out);
+    [cuMemPoolSetAttribute](handle: MemoryPool, which: c_int, value: Ptr)
+        => memory_pool::set_attribute(handle, which, value);
+    [cuMemPoolSetAccess](handle: MemoryPool, access: Ptr, count: usize) => memory_pool::set_access(handle);
+    [cuMemPoolTrimTo](handle: MemoryPool, keep: usize) => memory_pool::trim(handle, keep);
+    [cuStreamSynchronize, cuStreamSynchronize_ptsz](stream: Stream) => memory_pool::synchronize();
+    [cuEventSynchronize, cuCtxSynchronize_v2](handle: Ptr) => memory_pool::synchronize();
+    [cuCtxSynchronize]() => memory_pool::synchronize();
+
     [cuMemGetAddressRange_v2](base: *mut Ptr, size: *mut usize, ptr: Ptr) => pointer::range[ptr](base, size, ptr);
     [cuPointerGetAttribute](out: Ptr, which: c_int, ptr: Ptr) => pointer::attribute[ptr](out, which, ptr);
     [cuPointerGetAttributes](count: c_uint, which: *const c_int, outs: *const Ptr, ptr: Ptr)
@@ -139,9 +163,6 @@ hooks! {
     [cuStreamDestroy, cuStreamDestroy_v2](stream: Stream) => capture::end_on_success(stream);
 
     // Memory that stays the driver's.
-    [cuMemAllocAsync, cuMemAllocAsync_ptsz](out: Ptr, size: usize, stream: Stream) => pressure::retry();
-    [cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz](out: Ptr, size: usize, from: Ptr, stream: Stream)
-        => pressure::retry();
     [cuMemCreate](out: *mut u64, size: usize, properties: *const AllocationProperties, flags: u64)
         => mappings::create(out, size, properties.as_ref().copied());
     [cuMemRetainAllocationHandle](out: *mut u64, ptr: Ptr) => mappings::retain[ptr](out, ptr);

@@ -27,6 +27,8 @@ fn explain(pool: &Pool, call: &str, status: Status) -> Status {
 /// `handle` is null or has room for one.
 pub unsafe fn export(driver: impl Fn() -> Status, handle: Ptr, ptr: Ptr) -> Status {
     match owner(ptr).filter(|pool| (pool.kind_of)(ptr) == Kind::DEVICE) {
+        // The driver has no such handle for a block of a memory pool.
+        Some(pool) if pool.describe(ptr).ledger().is_some() => INVALID_VALUE,
         // SAFETY: the caller's promise.
         Some(pool) => explain(pool, "cudaIpcGetMemHandle", unsafe { (pool.ipc_get_mem_handle)(handle, ptr) }),
         None => driver(),

@@ -27,6 +27,7 @@ mod free;
 mod ipc;
 mod linking;
 mod loader;
+mod memory_pool;
 #[path = "../../../src/options/off.rs"]
 mod off;
 mod pointer;

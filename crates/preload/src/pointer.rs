@@ -7,6 +7,7 @@ use std::ffi::{c_int, c_uint};
 
 use crate::cuda::{self, Ptr, SUCCESS, Status};
 use crate::driver;
+use crate::memory_pool::calls::access;
 use crate::pool::{Pointee, Pool};
 
 /// The driver maps memory in pieces of this size.
@@ -126,6 +127,16 @@ unsafe fn correct(pool: &Pool, block: &Pointee, which: c_int, out: Ptr) -> Statu
     };
     let (start, is_pages) = (block.base.addr(), block.is_pages != 0);
     let mapping = start - start % PAGE..(start + block.size).next_multiple_of(PAGE);
+    if let Some(ledger) = block.ledger() {
+        match which {
+            cuda::MEMORY_POOL => word(ledger.handle().0),
+            cuda::POINTER_CONTEXT => word(0),
+            cuda::IS_LEGACY_IPC_CAPABLE | cuda::IS_RDMA_CAPABLE => flag(0),
+            cuda::ACCESS_FLAGS => _ = driver::current_device().and_then(|device| access(ledger, device)).map(flag),
+            _ => {}
+        }
+    }
+    let is_like_malloc = is_pages && block.ledger().is_none();
     match which {
         cuda::RANGE_START => word(start),
         cuda::RANGE_SIZE => word(block.size),
@@ -138,8 +149,8 @@ unsafe fn correct(pool: &Pool, block: &Pointee, which: c_int, out: Ptr) -> Statu
             word(id as usize);
             return status;
         }
-        cuda::POINTER_CONTEXT if is_pages => word(block.context.addr()),
-        cuda::IS_LEGACY_IPC_CAPABLE if is_pages && block.is_imported == 0 => flag(1),
+        cuda::POINTER_CONTEXT if is_like_malloc => word(block.context.addr()),
+        cuda::IS_LEGACY_IPC_CAPABLE if is_like_malloc && block.is_imported == 0 => flag(1),
         cuda::ACCESS_FLAGS if is_pages && driver::current_context_id().is_err() => flag(cuda::READ_WRITE),
         cuda::ALLOWED_HANDLE_TYPES if is_pages => word(0),
         _ => {}

@@ -11,6 +11,7 @@ use once_cell::race::OnceBox;
 
 use crate::cuda::{Device, Ptr, SUCCESS, Status, Stream};
 use crate::loader::{self, Library};
+use crate::memory_pool::ledgers::Mark;
 use crate::{off, warn};
 
 const SONAME: &CStr = c"libcudapool.so.0";
@@ -95,19 +96,26 @@ pub struct Pointee {
     pub sync_memops: c_int,
     pub was_captured: c_int,
     pub is_imported: c_int,
-    reserved: [c_int; 7],
+    pub mark: c_int,
+    reserved: [c_int; 6],
 }
 
 impl Pointee {
     pub const FOREIGN: c_int = 0;
     pub const VACANT: c_int = 1;
+
+    /// The ledger of the memory pool that the program allocated the block from.
+    pub fn ledger(&self) -> Option<Mark> {
+        Mark::new(self.mark as u16)
+    }
 }
 
 #[cfg(test)]
 crate::abi::same_layout! {
     Pointee = capi::pool_pointee_t {
         base = base, size = size, context = context, stand_in = stand_in, what = what, is_pages = is_pages,
-        sync_memops = sync_memops, was_captured = was_captured, is_imported = is_imported, reserved = reserved
+        sync_memops = sync_memops, was_captured = was_captured, is_imported = is_imported, mark = mark,
+        reserved = reserved
     }
     Request = capi::pool_request_t {
         size = size, alignment = alignment, name = name, kind = kind, device = device, flags = flags,
@@ -189,6 +197,11 @@ functions! {
     hook_count: extern "C" fn(What, u64, Device, usize, usize) -> Status,
     hook_recount_with: extern "C" fn(extern "C" fn(Device, c_int)) -> Status,
     hook_within_limit: extern "C" fn(Device, &mut usize, Option<&mut usize>) -> Status,
+    hook_malloc_marked: unsafe extern "C" fn(&mut Ptr, usize, Stream, u16) -> Status,
+    hook_try_malloc_marked: unsafe extern "C" fn(usize, Stream, Device, u16) -> Ptr,
+    hook_try_free_marked: unsafe extern "C" fn(Ptr, Stream, &mut usize) -> u16,
+    hook_free_without_waiting: unsafe extern "C" fn(Ptr) -> Status,
+    hook_trim_pages: extern "C" fn(Device, usize) -> Status,
     context_add: unsafe extern "C" fn(Ptr) -> Status,
     context_end: unsafe extern "C" fn(Ptr, Device, unsafe extern "C" fn(Ptr) -> Status, Ptr) -> Status,
     enable_peer_access: extern "C" fn(Device, Device) -> Status,

@@ -6,11 +6,12 @@ use super::imports::{self, Imported};
 use crate::base::sync::AtomicU64;
 use crate::base::{Addr, Address, Kind, Result, Size};
 use crate::driver::ContextHandle;
+use crate::pool::contexts::binding::bound_pools;
 use crate::pool::live::details::{self, Attributes};
 use crate::pool::live::find;
 use crate::pool::order::progress::PoolId;
 use crate::pool::registry::pools::pool_by_id;
-use crate::pool::store::index;
+use crate::pool::store::index::{self, Listing, Mark};
 use crate::source::Source;
 
 /// The driver counts its own ids up from one, so these never meet them.
@@ -33,6 +34,7 @@ pub struct Description {
     pub is_imported: bool,
     pub sync_memops: bool,
     pub was_captured: bool,
+    pub mark: Option<Mark>,
     /// Its context, and an allocation of the pool's own there.
     pub context: Option<(ContextHandle, Addr)>,
 }
@@ -42,24 +44,32 @@ fn block(pool: PoolId, source: Source, start: Addr, size: Size, attributes: Attr
     if pool.is_inherited() || matches!(source.kind(), Kind::System | Kind::Array) {
         return Pointee::Foreign;
     }
-    let context = pool.context().map(|context| (context.handle, context.anchor()));
+    // A block of a memory pool belongs to its device, so any context there will do.
+    let any_context = || bound_pools().find(|(other, _)| other.device == pool.device).map(|(_, context)| context);
+    let context = pool
+        .context()
+        .or_else(|| attributes.mark.and_then(|_| any_context()))
+        .map(|context| (context.handle, context.anchor()));
     let sync_memops = attributes.sync_memops.unwrap_or(source.kind() == Kind::Managed);
-    let is_pages = source == Source::Pages;
-    Pointee::Block(Description { start, size, is_pages, is_imported: false, sync_memops, was_captured, context })
+    let (is_pages, mark) = (source == Source::Pages, attributes.mark);
+    Pointee::Block(Description { start, size, is_pages, is_imported: false, sync_memops, was_captured, mark, context })
 }
 
 fn imported(Imported { context, start, size, is_pages, attributes }: Imported) -> Pointee {
     let (context, sync_memops) = (Some((context.handle, context.anchor())), attributes.sync_memops.unwrap_or(false));
-    Pointee::Block(Description { start, size, is_pages, is_imported: true, sync_memops, was_captured: false, context })
+    let (was_captured, mark) = (false, None);
+    Pointee::Block(Description { start, size, is_pages, is_imported: true, sync_memops, was_captured, mark, context })
 }
 
 /// It never loads the driver.
 pub fn describe(address: Address) -> Pointee {
     let address = Addr(address);
-    let plain = |pool, source, start, size| block(pool, source, start, size, Attributes::default(), false);
-    if let Some(listing) = index::find(address).filter(|listing| !listing.entry.is_detailed()) {
+    let plain = |start, listing: Listing| {
         let home = listing.entry.home();
-        return plain(home.pool(), home.heap().source(), address, listing.requested());
+        block(home.pool(), home.heap().source(), start, listing.requested(), Attributes::of_plain(listing), false)
+    };
+    if let Some(listing) = index::find(address).filter(|listing| !listing.entry.is_detailed()) {
+        return plain(address, listing);
     }
     let table = details::lock();
     match find::detailed_around(&table, address) {
@@ -69,8 +79,10 @@ pub fn describe(address: Address) -> Pointee {
         }
         _ => {}
     }
-    if let Some((it, size)) = find::plain_around(address).filter(|(it, size)| address.is_within(it.address, *size)) {
-        return plain(it.pool, it.source, it.address, size);
+    if let Some((it, listing)) = find::plain_around(address)
+        && address.is_within(it.address, listing.requested())
+    {
+        return plain(it.address, listing);
     }
     drop(table);
     match find::kind_at(address) {

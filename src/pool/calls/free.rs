@@ -16,7 +16,7 @@ use crate::pool::live::members::Members;
 use crate::pool::order::context::Context;
 use crate::pool::order::stream::Stream;
 use crate::pool::order::ticket::Order;
-use crate::pool::policy::postpone::{postpone, presumed_stream};
+use crate::pool::policy::postpone::{park_behind_reach, postpone, presumed_stream};
 use crate::pool::policy::recycle::{Barrier, recycle};
 use crate::pool::policy::release::release_overgrowth;
 use crate::pool::policy::shrink::enforce_limits_after_free;
@@ -76,6 +76,20 @@ impl<'a> GroupFree<'a> {
 /// If the block cannot be ordered, the call fails and the block stays live.
 pub fn free(address: Address, stream: Option<StreamHandle>) -> Result<()> {
     free_for(Addr(address), stream, None)
+}
+
+/// `cudaFree` as the driver does it for stream-ordered memory. Where the pool could not find out later that the earlier
+/// work has finished, it waits after all.
+pub fn free_without_waiting(address: Address) -> Result<()> {
+    let can_probe = |pool: &Pool| !pool.is_inherited() && !mode::is_exiting() && pool.progress.can_probe();
+    let Some((pool, _)) = find::owner(Addr(address)).filter(|&(pool, _)| can_probe(pool)) else {
+        return free(address, None);
+    };
+    let Some(details) = drop_reference(Addr(address), &Plan::Postpone(None), None)? else { return Ok(()) };
+    details.end(Addr(address), None);
+    park_behind_reach(details);
+    enforce_limits_after_free(pool.budget(Kind::Device), false, None);
+    Ok(())
 }
 
 fn free_for(address: Addr, stream: Option<StreamHandle>, mut group: Option<&mut GroupFree>) -> Result<()> {

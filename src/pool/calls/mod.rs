@@ -10,6 +10,7 @@ pub mod group;
 pub mod imports;
 pub mod inspect;
 pub mod ipc;
+pub mod marked;
 pub mod ownership;
 pub mod place;
 pub mod process;

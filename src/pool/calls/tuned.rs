@@ -18,7 +18,8 @@ use crate::pool::store::block::Need;
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::index;
 use crate::pool::thread::cache::{Freed, ThreadCache};
-use crate::pool::thread::{local, lookup};
+use crate::pool::thread::local;
+use crate::pool::thread::lookup::{self, Capture};
 use crate::ranges::{Alignment, Effort, Lane};
 use crate::source::Source;
 
@@ -28,17 +29,26 @@ pub fn allocate(size: Bytes, stream: Option<StreamHandle>) -> Option<Address> {
         return None;
     }
     // SAFETY: a cache calls neither the driver, nor `local`, nor a user's code.
-    let cache = unsafe { lookup::verified_cache(stream) }?;
+    allocate_from(unsafe { lookup::verified_cache(stream) }?, Size(size))
+}
+
+#[inline(always)]
+pub(super) fn allocate_from(cache: &ThreadCache, size: Size) -> Option<Address> {
     if cache.stream.as_ref().is_some_and(|stream| stream.is_event_requested()) {
         return None;
     }
-    cache.allocate(Size(size)).map(NonZero::get)
+    cache.allocate(size).map(NonZero::get)
 }
 
 #[inline(always)]
 pub fn free_async(address: Address, handle: StreamHandle) -> Option<()> {
+    free_async_if(address, handle, Capture::Possible)
+}
+
+#[inline(always)]
+pub(super) fn free_async_if(address: Address, handle: StreamHandle, capture: Capture) -> Option<()> {
     // SAFETY: as for an allocation. `announce` may close the cache, so it comes last, with a stream of its own.
-    let cache = unsafe { lookup::presumed_cache(handle) }?;
+    let cache = unsafe { lookup::presumed_cache(handle, capture) }?;
     let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
     if cache.free(Addr(address))? == Freed::PastBound {
         announce(cache.pool, stream.clone(), handle);

@@ -14,7 +14,7 @@ use crate::pool::registry::pools::pool_by_id;
 use crate::pool::store::arenas::ArenaId;
 use crate::pool::store::block::Block;
 use crate::pool::store::budget::Charge;
-use crate::pool::store::index::{self, Listing};
+use crate::pool::store::index::{self, Listing, Mark};
 use crate::pool::thread::local::lock_to_count;
 use crate::sharing::Export;
 
@@ -23,6 +23,13 @@ use crate::sharing::Export;
 pub struct Attributes {
     pub buffer_id: Option<u64>,
     pub sync_memops: Option<bool>,
+    pub mark: Option<Mark>,
+}
+
+impl Attributes {
+    pub fn of_plain(listing: Listing) -> Self {
+        Self { mark: listing.mark(), ..Self::default() }
+    }
 }
 
 pub struct Details {
@@ -53,7 +60,8 @@ impl Details {
         let home = listing.entry.home();
         let block = pool_by_id(home.pool()).lock().block(home.heap(), listing.entry.node());
         let size = block.size;
-        Self { requested: listing.requested(), ..Self::new(block, size, Tag::default()) }
+        let attributes = Attributes::of_plain(listing);
+        Self { requested: listing.requested(), attributes, ..Self::new(block, size, Tag::default()) }
     }
 
     /// Counts the block into or out of its name and scope.

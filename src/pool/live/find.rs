@@ -9,7 +9,7 @@ use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::{pool_by_id, pools};
 use crate::pool::store::block::{Block, Origin};
 use crate::pool::store::heap::HeapId;
-use crate::pool::store::index::{self, Home};
+use crate::pool::store::index::{self, Home, Listing};
 use crate::source::Source;
 
 /// A live block.
@@ -70,8 +70,8 @@ pub fn starts_segment(address: Addr) -> bool {
     })
 }
 
-/// The plain block around `address`, and the size that was asked for.
-pub fn plain_around(address: Addr) -> Option<(Block, Size)> {
+/// The plain block around `address`, with its listing.
+pub fn plain_around(address: Addr) -> Option<(Block, Listing)> {
     let (pool, heap) = heap_around(address)?;
     let state = pool.lock();
     // A block lies within one segment, but may span any number of pages.
@@ -79,7 +79,7 @@ pub fn plain_around(address: Addr) -> Option<(Block, Size)> {
     let floor = if extent.page.is_some() { address.saturating_sub(state.held(Kind::Device)) } else { start };
     let (_, listing) = index::at_or_below(address, floor)?;
     let block = listing.entry.is_plain_in(Home::new(pool.id, heap)).then(|| state.block(heap, listing.entry.node()))?;
-    address.is_within(block.address, block.size).then(|| (block, listing.requested()))
+    address.is_within(block.address, block.size).then_some((block, listing))
 }
 
 /// The block with details around `address`, and the address that its caller got.

@@ -143,6 +143,10 @@ impl Progress {
         is_idle
     }
 
+    pub fn can_probe(&self) -> bool {
+        may_probe() && self.context().is_some_and(|context| context.driver.has_context_events())
+    }
+
     /// Finds out how far all the context's work has come, be it on streams that are dead or have recorded nothing. What is
     /// still running is seen by a later call. It does nothing unless the pool knows of all captures.
     pub fn probe(&self) {

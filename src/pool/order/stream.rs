@@ -43,14 +43,20 @@ impl StreamKey {
     /// `None` while the stream is capturing.
     #[inline(always)]
     pub fn of(driver: &Driver, handle: StreamHandle) -> Result<Option<Self>> {
-        if handle.is_legacy() {
-            rarely();
-            return Ok(Some(Self { id: driver.current_id()?.0, named_by: NamedBy::ContextForLegacy }));
-        }
-        if driver.is_capturing(handle)? {
+        if !handle.is_legacy() && driver.is_capturing(handle)? {
             return Ok(None);
         }
-        Ok(Some(Self { id: driver.stream_id(handle)?.0, named_by: NamedBy::Stream }))
+        Self::of_running(driver, handle).map(Some)
+    }
+
+    /// The question would break a capture of the stream.
+    #[inline(always)]
+    pub fn of_running(driver: &Driver, handle: StreamHandle) -> Result<Self> {
+        if handle.is_legacy() {
+            rarely();
+            return Ok(Self { id: driver.current_id()?.0, named_by: NamedBy::ContextForLegacy });
+        }
+        Ok(Self { id: driver.stream_id(handle)?.0, named_by: NamedBy::Stream })
     }
 }
 

@@ -1,9 +1,10 @@
-//! A free from a stream's host function, where CUDA may not be called. The block is parked behind all that it may still
-//! be used by, which a later call finds finished.
+//! A free that may not wait, such as one from a stream's host function, where CUDA may not be called. The block is parked
+//! behind all that it may still be used by, which a later call finds finished.
 
 use std::sync::Arc;
 
 use super::loans;
+use crate::base::Kind;
 use crate::driver::StreamHandle;
 use crate::pool::contexts::binding::bound_pools;
 use crate::pool::live::details::Details;
@@ -36,6 +37,21 @@ pub fn postpone(Details { block, users, arena, export, .. }: Details, stream: Op
     match order {
         Some(order) => tickets.push(tickets::behind(&order)),
         None => tickets.extend(bound_pools().map(|(pool, _)| tickets::behind_context(pool))),
+    }
+    pool.lock().parking_mut().add(Parked { block, tickets, arena });
+}
+
+/// For device memory: the block waits for the contexts of its device, and of that device's peers.
+pub fn park_behind_reach(Details { block, users, arena, .. }: Details) {
+    let pool = pool_by_id(block.pool);
+    let reaches = |device| Some(device) == pool.device || pool.budget(Kind::Device).has_peer(device);
+    let mut tickets = users.tickets(pool, None);
+    for (user, _) in bound_pools().filter(|(user, _)| user.device.is_some_and(reaches)) {
+        tickets.push(tickets::behind_context(user));
+        // A pool that runs short looks only at its own context.
+        if user != pool {
+            user.progress.probe();
+        }
     }
     pool.lock().parking_mut().add(Parked { block, tickets, arena });
 }

@@ -68,6 +68,20 @@ pub fn release_for(budget: &Budget, size: Size) -> Result<bool> {
     Ok(budget.held() < before)
 }
 
+/// Leaves at most `keep` in idle pages, as far as their work is seen to have finished.
+pub fn trim_finished_pages(account: Account, keep: Size) -> Result<()> {
+    let is_page = |source, _| source == Source::Pages;
+    for pool in pools_of(account) {
+        drain_caches(pool);
+        // The program may have waited for frees that no event of the pool's covers.
+        pool.progress.is_idle();
+        collect(pool);
+        let idle: Size = pools_of(account).map(|pool| pool.lock().idle_sizes(is_page).pages).sum();
+        release(pool, is_page, Quota::of(idle.saturating_sub(keep)))?;
+    }
+    Ok(())
+}
+
 /// What must go for the limits to hold.
 fn surplus(budget: &Budget) -> Quota {
     let (held, account, most_cached) = (budget.held(), budget.account, Size(budget.limit(Limit::Cached)));

@@ -25,7 +25,7 @@ const _: () = assert!((FAN * FAN) as u64 * WINDOW >= 1 << 48, "the tree covers e
 pub struct Cell {
     /// Zero unless a block is live here.
     pub entry: AtomicU64,
-    /// The size that the live block's caller asked for.
+    /// The size that the live block's caller asked for, and above that its mark.
     pub requested: AtomicU64,
 }
 

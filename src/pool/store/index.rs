@@ -2,12 +2,13 @@
 //!
 //! A cell's entry is zero unless its block is live, so one exchange both frees a block and catches a double free.
 
+use std::num::NonZero;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::cells::{CELLS_PER_WINDOW as CELLS, Cell, WINDOW, Window, offset};
 use super::heap::{HEAPS, HeapId};
 use crate::base::lone::{self, Section};
-use crate::base::{ALIGNMENT, Addr, Size, rarely};
+use crate::base::{ALIGNMENT, Addr, MAX_SIZE, Size, rarely};
 use crate::pool::order::progress::PoolId;
 use crate::ranges::{CLASSES, Class, LARGEST_SMALL, NodeId};
 
@@ -19,7 +20,13 @@ const HEAP_BITS: u32 = 5;
 const HOME_BITS: u32 = 15;
 const PLACE_SHIFT: u32 = NODE_BITS + HOME_BITS + 1;
 
+/// A number that an interposer keeps with a block.
+pub type Mark = NonZero<u16>;
+/// A plain block's mark stands above its requested size, so that the next owner's size clears it.
+const MARK_SHIFT: u32 = u64::BITS - u16::BITS;
+
 const _: () = {
+    assert!(MAX_SIZE.0 >> MARK_SHIFT == 0);
     assert!(HEAPS <= 1 << HEAP_BITS);
     assert!(MOST_POOLS << HEAP_BITS <= 1 << HOME_BITS);
     assert!(HOME_BITS + 1 == u16::BITS, "`is_plain_in` reads the home and `DETAILED` as one `u16`");
@@ -119,8 +126,21 @@ impl Listing {
     }
 
     /// Only for a block that was published as plain.
+    #[inline(always)]
     pub fn requested(self) -> Size {
-        Size(self.cell.requested.load(Relaxed))
+        Size(self.cell.requested.load(Relaxed) % (1 << MARK_SHIFT))
+    }
+
+    /// Likewise.
+    #[inline(always)]
+    pub fn mark(self) -> Option<Mark> {
+        Mark::new((self.cell.requested.load(Relaxed) >> MARK_SHIFT) as u16)
+    }
+
+    /// For a plain block that its caller has not got yet.
+    #[inline(always)]
+    pub fn publish_mark(self, requested: Size, mark: Mark) {
+        self.cell.requested.store(requested.0 | u64::from(mark.get()) << MARK_SHIFT, Relaxed);
     }
 
     pub fn publish_detailed(self) {

@@ -7,6 +7,13 @@ use crate::base::rarely;
 use crate::driver::StreamHandle;
 use crate::pool::order::stream::StreamKey;
 
+/// Whether the stream could be capturing. The preload sees every capture, and so can save the question.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Capture {
+    Possible,
+    RuledOut,
+}
+
 /// Makes the last route the one that `handle` had last time, if there is one.
 #[inline(always)]
 fn select(last: &LastRoute, handle: StreamHandle) -> Option<()> {
@@ -15,12 +22,13 @@ fn select(last: &LastRoute, handle: StreamHandle) -> Option<()> {
 
 /// Makes the last route that of the stream which the handle is now; with none, that of the current context.
 #[inline(always)]
-fn verify(last: &LastRoute, stream: Option<StreamHandle>) -> Option<()> {
+fn verify(last: &LastRoute, stream: Option<StreamHandle>, capture: Capture) -> Option<()> {
     let handle = stream.unwrap_or(StreamHandle::UNORDERED);
     select(last, handle)?;
     // SAFETY: a route is selected.
     let driver = unsafe { last.driver() };
     let key = match stream {
+        Some(handle) if capture == Capture::RuledOut => StreamKey::of_running(driver, handle).map(Some),
         Some(handle) => StreamKey::of(driver, handle),
         None => driver.current_id().map(|id| Some(StreamKey::unordered(id))),
     };
@@ -41,12 +49,15 @@ fn verify(last: &LastRoute, stream: Option<StreamHandle>) -> Option<()> {
 /// stream lived all along, or after a wait for the whole context. Such a wait misses other contexts' streams, so
 /// this is only for pages, which no unknown device can reach, while there is one context.
 #[inline(always)]
-fn presume(last: &LastRoute, handle: StreamHandle) -> Option<()> {
+fn presume(last: &LastRoute, handle: StreamHandle, capture: Capture) -> Option<()> {
     if !(last.may_presume(handle) && last.is_fresh()) {
         rarely();
         if !(select(last, handle).is_some() && last.may_presume(handle)) {
-            return verify(last, Some(handle));
+            return verify(last, Some(handle), capture);
         }
+    }
+    if capture == Capture::RuledOut {
+        return Some(());
     }
     // SAFETY: a route is selected.
     let driver = unsafe { last.driver() };
@@ -59,8 +70,16 @@ fn presume(last: &LastRoute, handle: StreamHandle) -> Option<()> {
 /// The cache must not be used once this thread has called the driver, `local` or a user's code.
 #[inline(always)]
 pub unsafe fn verified_cache<'a>(stream: Option<StreamHandle>) -> Option<&'a ThreadCache> {
+    // SAFETY: passed on from the caller.
+    unsafe { verified_cache_if(stream, Capture::Possible) }
+}
+
+/// # Safety
+/// As for `verified_cache`.
+#[inline(always)]
+pub unsafe fn verified_cache_if<'a>(stream: Option<StreamHandle>, capture: Capture) -> Option<&'a ThreadCache> {
     let last = LastRoute::get();
-    verify(last, stream)?;
+    verify(last, stream, capture)?;
     // SAFETY: its route is selected, and only the calls that the caller forgoes can change that.
     Some(unsafe { last.cache() })
 }
@@ -70,9 +89,9 @@ pub unsafe fn verified_cache<'a>(stream: Option<StreamHandle>) -> Option<&'a Thr
 /// # Safety
 /// As for `verified_cache`.
 #[inline(always)]
-pub unsafe fn presumed_cache<'a>(handle: StreamHandle) -> Option<&'a ThreadCache> {
+pub unsafe fn presumed_cache<'a>(handle: StreamHandle, capture: Capture) -> Option<&'a ThreadCache> {
     let last = LastRoute::get();
-    presume(last, handle)?;
+    presume(last, handle, capture)?;
     // SAFETY: as above.
     Some(unsafe { last.cache() })
 }

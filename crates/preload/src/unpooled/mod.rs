@@ -8,6 +8,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::cuda::{Device, OUT_OF_MEMORY, Status};
+use crate::memory_pool::by_driver;
 pub use crate::pool::What;
 use crate::pool::{CURRENT_DEVICE, Pool};
 use crate::{driver, witness};
@@ -87,4 +88,6 @@ fn tell(what: What, id: u64, device: Device, bytes: usize, reserved: usize) {
 }
 
 /// The library calls this, with no lock held, before it reports unpooled memory and before its limit refuses a request.
-extern "C" fn recount(_device: Device, _is_pressed: c_int) {}
+extern "C" fn recount(device: Device, is_pressed: c_int) {
+    by_driver::recount_device(device, is_pressed != 0);
+}

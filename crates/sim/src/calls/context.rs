@@ -37,6 +37,7 @@ fn synchronize(handle: ContextHandle) -> Status {
     let (context, mut driver) = (Context::from_handle(handle)?, lock());
     driver.captures.check_context_call(context)?;
     driver.wait_for_context(context);
+    driver.memory.pools.release_above_thresholds();
     Ok(())
 }
 

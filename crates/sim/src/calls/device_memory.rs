@@ -31,7 +31,11 @@ fn free(address: u64) -> Status {
         driver.release_when_idle(region);
     } else {
         driver.check_idle(&region, "cuMemFree", &Clock::default());
+        let pool = region.pool();
         driver.memory.release(region);
+        if let Some(pool) = pool.and_then(|pool| driver.memory.pools.get(pool).ok()) {
+            pool.release_above_threshold();
+        }
     }
     Ok(())
 }
@@ -44,14 +48,22 @@ fn captured_into(driver: &mut Driver, stream: Stream) -> Status<Option<Handle>> 
     }
 }
 
-fn allocate_async(size: u64, stream: Stream) -> Status<u64> {
+/// With no pool, it takes the current one of the stream's device.
+fn allocate_async(size: u64, pool: Option<Handle>, stream: Stream) -> Status<u64> {
     let mut driver = lock();
+    let handle = pool.unwrap_or_else(|| driver.memory.pools.current_of(stream.context.device));
+    let device = driver.memory.pools.get(handle)?.device;
     let in_graph = captured_into(&mut driver, stream)?.is_some();
     if size == 0 {
         return Ok(0);
     }
-    let address =
-        driver.memory.allocate(Region::new(0, size, stream.context.device, Kind::StreamOrdered { in_graph }))?;
+    let (memory, pool) = (&mut driver.memory, (!in_graph).then_some(handle));
+    pool.map(|pool| memory.pools.get(pool)?.take(size)).transpose()?;
+    let allocated = memory.allocate(Region::new(0, size, device, Kind::StreamOrdered { pool, in_graph }));
+    let address = allocated.inspect_err(|_| _ = pool.map(|pool| memory.pools.give_back(pool, size)))?;
+    if device != stream.context.device {
+        return Ok(address);
+    }
     // Any use must be ordered after the allocation, as if that wrote the whole block.
     driver.submit(stream, Command::Kernel(Area::linear(address, size), Access::Write))?;
     Ok(address)
@@ -63,8 +75,8 @@ fn free_async(address: u64, stream: Stream) -> Status {
     let region = need(driver.memory.regions.get_mut(&address).filter(|region| is_freeable(region)))?;
     if let Some(graph) = graph {
         // Every launch uses the block again, so it lasts as long as the graph.
-        valid(matches!(region.kind, Kind::StreamOrdered { in_graph: true }))?;
-        region.kind = Kind::StreamOrdered { in_graph: false };
+        valid(matches!(region.kind, Kind::StreamOrdered { in_graph: true, .. }))?;
+        region.kind = Kind::StreamOrdered { pool: None, in_graph: false };
         let object = driver.graphs.create_object(Destructor::Free(address));
         driver.graphs.get(graph)?.objects.add(object, 1);
         return Ok(());
@@ -99,7 +111,12 @@ exports!(
 
     #[export(11020, per_thread = cuMemAllocAsync_ptsz)]
     fn cuMemAllocAsync(out: Out<u64>, size: u64, stream: StreamHandle) -> Status {
-        put_with(out, || allocate_async(size, Stream::from_handle(stream)?))
+        put_with(out, || allocate_async(size, None, Stream::from_handle(stream)?))
+    }
+
+    #[export(11020, per_thread = cuMemAllocFromPoolAsync_ptsz)]
+    fn cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, pool: Handle, stream: StreamHandle) -> Status {
+        put_with(out, || allocate_async(size, Some(pool), Stream::from_handle(stream)?))
     }
 
     #[export(11020, per_thread = cuMemFreeAsync_ptsz)]

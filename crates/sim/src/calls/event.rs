@@ -93,6 +93,7 @@ exports!(
     fn cuEventSynchronize(event: Handle) -> Status {
         let (mut driver, clock) = lock_for_wait(event)?;
         driver.wait(&clock);
+        driver.memory.pools.release_above_thresholds();
         Ok(())
     }
 

@@ -3,7 +3,6 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use super::memory_pool::default_pool;
 use crate::context::Context;
 use crate::driver::lock;
 use crate::export::exports;
@@ -95,11 +94,13 @@ fn attribute(memory: &Memory, region: &Region, which: u32, address: u64) -> Stat
         RANGE_START => range.start,
         RANGE_SIZE => range.end - range.start,
         MAPPED => 1,
-        ALLOWED_HANDLE_TYPES => chunk.map_or(0, |chunk| chunk.handle_types).into(),
+        ALLOWED_HANDLE_TYPES => match region.pool() {
+            Some(pool) => memory.pools.of_allocation(pool).handle_types.into(),
+            None => chunk.map_or(0, |chunk| chunk.handle_types).into(),
+        },
         IS_RDMA_CAPABLE => chunk.map_or(is_plain && SETTINGS.rdma, |chunk| chunk.rdma).into(),
         ACCESS_FLAGS => access_flags(memory, region).into(),
-        MEMORY_POOL if matches!(region.kind, Kind::StreamOrdered { .. }) => default_pool(region.device) as u64,
-        MEMORY_POOL => 0,
+        MEMORY_POOL => region.pool().unwrap_or(0),
         MAPPING_SIZE => mapping.end - mapping.start,
         MAPPING_START => mapping.start,
         BLOCK_ID => block_id,

@@ -123,7 +123,9 @@ exports!(
     #[export(2000, per_thread = cuStreamSynchronize_ptsz, needs = Handles)]
     fn cuStreamSynchronize(stream: StreamHandle) -> Status {
         let stream = Stream::from_handle(stream)?;
-        lock_for_wait(stream)?.wait_for_stream(stream);
+        let mut driver = lock_for_wait(stream)?;
+        driver.wait_for_stream(stream);
+        driver.memory.pools.release_above_thresholds();
         Ok(())
     }
 

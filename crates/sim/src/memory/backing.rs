@@ -5,7 +5,7 @@ use std::fs::File;
 use std::ops::Range;
 
 use super::{ALIGNMENT, BLOCK, Charge, HostBytes, Kind, Memory, Physical, Region, Space, round_up};
-use crate::driver::new_id;
+use crate::driver::{Handle, new_id};
 use crate::status::{Error, Status};
 
 const WRITE_COMBINED: u32 = 4;
@@ -35,6 +35,7 @@ pub enum Sharing {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Family {
     owner: Option<u64>,
+    pool: Option<Handle>,
     device: usize,
     on_host: bool,
     managed: bool,
@@ -57,6 +58,7 @@ impl Family {
     fn of(region: &Region) -> Option<Family> {
         (region.size <= BLOCK - ALIGNMENT && !matches!(region.kind, Kind::Imported { .. })).then(|| Family {
             owner: region.owner.map(|owner| owner.id),
+            pool: region.pool(),
             device: region.device,
             on_host: region.is_on_host(),
             managed: region.is_managed(),
@@ -146,7 +148,8 @@ impl Memory {
             let bytes = HostBytes::aligned(size)?;
             Backing { first_flags: pinned_flags(region), ..Backing::new(bytes.address(), size, Some(bytes)) }
         } else {
-            let _charge = Some(Charge::on_device(region.device, size)?);
+            // A pool takes its share of the device by itself.
+            let _charge = region.pool().is_none().then(|| Charge::on_device(region.device, size)).transpose()?;
             Backing { _charge, ..Backing::new(self.take_addresses(size)?, size, None) }
         };
         Ok(self.backings.add(backing))
@@ -165,6 +168,7 @@ impl Memory {
 
     /// Makes a removed region's addresses free again, and drops its backing with the last region in it.
     pub fn release(&mut self, region: Region) {
+        region.pool().inspect(|&pool| self.pools.give_back(pool, region.size));
         let Some(range) = self.backings.around(region.start).map(|backing| backing.range.clone()) else { return };
         let is_last = match Family::of(&region) {
             Some(family) => self.backings.give_back(family, &region),

@@ -6,6 +6,7 @@ mod chunk;
 mod contents;
 mod host;
 mod physical;
+mod pools;
 mod region;
 mod space;
 
@@ -20,13 +21,13 @@ pub use chunk::{Chunk, FILE_DESCRIPTOR};
 use contents::Contents;
 pub use host::{HostBytes, new_file};
 pub use physical::{Physical, Span, copy, fill, snapshot};
+pub use pools::{Pool, Pools};
 pub use region::{Advice, Kind, Region};
 use space::Space;
 
 use crate::context::Context;
 use crate::driver::Handle;
 use crate::order::Access;
-use crate::settings::MAX_DEVICES;
 use crate::status::{Error, Status};
 
 /// The unit in which a device gives out memory.
@@ -68,16 +69,15 @@ pub struct Memory {
     pub peers: BTreeSet<(u64, u64)>,
     pub addresses: Space,
     pub backings: Backings,
-    /// `[device][other]`: the `CUmemAccess_flags` that `other` has for the device's stream-ordered allocations.
-    pub pool_access: [[u32; MAX_DEVICES]; MAX_DEVICES],
+    pub pools: Pools,
 }
 
 impl Default for Memory {
     fn default() -> Memory {
         let mut addresses = Space::new(u64::MAX);
         addresses.give(DEVICE_ADDRESSES);
-        let (regions, reservations, chunks, arrays, peers, backings, pool_access) = Default::default();
-        Memory { regions, reservations, chunks, arrays, peers, addresses, backings, pool_access }
+        let (regions, reservations, chunks, arrays, peers, backings, pools) = Default::default();
+        Memory { regions, reservations, chunks, arrays, peers, addresses, backings, pools }
     }
 }
 
@@ -137,7 +137,8 @@ impl Memory {
             (Kind::Mapped { access: flags, .. }, _) => allows(flags[context.device]),
             _ if region.is_on_host() => true,
             (_, Some(owner)) => owner == context || self.peers.contains(&(context.id, owner.id)),
-            (_, None) => region.device == context.device || allows(self.pool_access[region.device][context.device]),
+            _ if region.device == context.device => true,
+            _ => region.pool().is_some_and(|pool| allows(self.pools.of_allocation(pool).access[context.device])),
         }
     }
 }

@@ -30,8 +30,9 @@ pub struct Region {
 
 pub enum Kind {
     Device,
-    /// `in_graph`: made during a capture.
+    /// One that was made during a capture has no pool, and is `in_graph` until a capture frees it.
     StreamOrdered {
+        pool: Option<Handle>,
         in_graph: bool,
     },
     /// `access` holds each device's `CUmemAccess_flags`.
@@ -79,6 +80,10 @@ impl Region {
 
     pub fn end(&self) -> u64 {
         self.start + self.size
+    }
+
+    pub fn pool(&self) -> Option<Handle> {
+        if let Kind::StreamOrdered { pool, .. } = self.kind { pool } else { None }
     }
 
     pub fn is_pinned(&self) -> bool {

@@ -9,6 +9,7 @@ mod contexts;
 mod controls;
 mod life_cycle;
 mod memory;
+mod memory_pools;
 mod pointers;
 mod sharing;
 mod streams;

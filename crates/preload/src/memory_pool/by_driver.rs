@@ -1,0 +1,131 @@
+//! The blocks that the driver serves from its memory pools. What it holds for them is counted, and kept within `LIMIT`.
+
+use std::collections::BTreeMap;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, PoisonError};
+
+use super::ledger::in_pieces;
+use super::ledgers::{self, Mark};
+use crate::cuda::{self, Device, Ptr, SUCCESS, Status, Stream};
+use crate::unpooled::{self, Room, What};
+use crate::{driver, fork, pressure};
+
+static HAS_HAD_BLOCKS: AtomicBool = AtomicBool::new(false);
+
+/// The ledger and size of each live block, by its address.
+fn with_blocks<T>(action: impl FnOnce(&mut BTreeMap<usize, (Mark, usize)>) -> T) -> T {
+    static BLOCKS: Mutex<BTreeMap<usize, (Mark, usize)>> = Mutex::new(BTreeMap::new());
+    fork::while_none_starts(|| action(&mut BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
+fn read(ledger: Mark, which: std::ffi::c_int) -> Option<usize> {
+    // SAFETY: the visit keeps the memory pool alive.
+    ledger.visit(|handle| unsafe { driver::memory_pool_bytes(handle, which) }).flatten()
+}
+
+fn reserve(ledger: Mark, bytes: usize) -> Result<Room, Status> {
+    unpooled::reserve(What::DRIVER_POOL, ledger.device(), bytes)
+}
+
+/// # Safety
+/// `out`, which is not null, and `stream` are what `driver` passes on.
+pub unsafe fn allocate(
+    driver: impl Fn() -> Status,
+    ledger: Mark,
+    out: *mut Ptr,
+    size: usize,
+    stream: Stream,
+) -> Status {
+    let [held, used] = [cuda::RESERVED, cuda::USED].map(|which| read(ledger, which).unwrap_or(0));
+    // The driver goes on counting a block that `cuMemFree` has freed.
+    let foreseen = in_pieces(used.min(ledger.used()) + size).max(held);
+    // SAFETY: the caller's promise.
+    let refuse = |status| unsafe {
+        out.write(null_mut());
+        status
+    };
+    let room = match reserve(ledger, foreseen - held) {
+        Ok(room) => room,
+        Err(refusal) => return refuse(refusal),
+    };
+    let status = pressure::retry(driver);
+    if status != SUCCESS {
+        return status;
+    }
+    // SAFETY: the driver has just written it.
+    let (block, held) = (unsafe { *out }, read(ledger, cuda::RESERVED).unwrap_or(foreseen));
+    // What seemed spare may have been in fragments, or in use on another stream.
+    let more_room = reserve(ledger, held.saturating_sub(foreseen));
+    if held != ledger.held_by_driver.load(SeqCst) {
+        publish(ledger, held, Some(room));
+    }
+    if let Err(refusal) = more_room {
+        // SAFETY: the program has not got the block.
+        unsafe { driver::free_async(block, stream) };
+        return refuse(refusal);
+    }
+    ledger.add(size);
+    HAS_HAD_BLOCKS.store(true, Relaxed);
+    with_blocks(|blocks| blocks.insert(block.addr(), (ledger, size)));
+    SUCCESS
+}
+
+/// Makes the driver's call, which frees `ptr` if it succeeds.
+pub fn free(driver: impl Fn() -> Status, ptr: Ptr) -> Status {
+    // Taken beforehand: once it is freed, another thread may get the same address.
+    let block = HAS_HAD_BLOCKS.load(Relaxed).then(|| with_blocks(|blocks| blocks.remove(&ptr.addr()))).flatten();
+    let status = driver();
+    match block {
+        Some((ledger, size)) if status == SUCCESS => {
+            ledger.remove(size);
+            if ledger.is_destroyed() {
+                recount(ledger);
+            }
+        }
+        Some(block) => _ = with_blocks(|blocks| blocks.insert(ptr.addr(), block)),
+        None => {}
+    }
+    status
+}
+
+/// What the driver holds now. It keeps the memory of a destroyed memory pool until the last free.
+fn held_now(ledger: Mark) -> Option<usize> {
+    if ledger.is_destroyed() && ledger.used() == 0 { Some(0) } else { read(ledger, cuda::RESERVED) }
+}
+
+/// Threads may publish out of order, so each looks again afterwards.
+fn publish(ledger: Mark, held: usize, room: Option<Room>) {
+    let id = ledger.handle().0 as u64;
+    match room {
+        Some(room) => room.count(id, held),
+        None => unpooled::count(What::DRIVER_POOL, id, ledger.device(), held),
+    }
+    ledger.held_by_driver.store(held, SeqCst);
+    if let Some(newer) = held_now(ledger).filter(|&newer| newer != held) {
+        publish(ledger, newer, None);
+    }
+}
+
+/// Finds out whether the driver has given memory back.
+#[inline]
+pub fn recount(ledger: Mark) {
+    let counted = ledger.held_by_driver.load(SeqCst);
+    if counted != 0
+        && let Some(held) = held_now(ledger).filter(|&held| held != counted)
+    {
+        publish(ledger, held, None);
+    }
+}
+
+/// Recounts a device's memory pools. If it is short of room, they first give back what they can.
+pub fn recount_device(device: Device, is_pressed: bool) {
+    for ledger in ledgers::all().filter(|ledger| ledger.device() == device) {
+        if is_pressed && ledger.held_by_driver.load(SeqCst) != 0 {
+            // SAFETY: the visit keeps the memory pool alive.
+            ledger.visit(|handle| unsafe { driver::trim_memory_pool(handle) });
+        }
+        recount(ledger);
+    }
+}
