@@ -75,8 +75,6 @@ CASE(cpp_redirect_migrates_by_halves, "gpu") {
   OK(cudaMalloc(&first, KiB));
   OK(cudaMalloc(&second, KiB));
   void *const interior = cudapool::query(first).segment == first ? second : first;
-  cudaIpcMemHandle_t handle;
-  CHECK_EQ(cudaIpcGetMemHandle(&handle, interior), cudaErrorNotSupported);
   CHECK_EQ(runtime::free(interior), cudaErrorInvalidValue);
 }
 
@@ -122,4 +120,45 @@ CASE(cpp_redirect_spares_a_capture, "gpu") {
   cudaGraph_t graph;
   OK(cudaStreamEndCapture(stream, &graph));
   CHECK_NE(pool_capture_end(), 0);  // the header has already ended the only one
+}
+
+CASE(cpp_redirect_imports, "child") {
+  cu::open();
+  cudaIpcMemHandle_t handle = {};
+  for (size_t i = 0; i < 2 * sizeof handle; i++) handle.reserved[i / 2] |= (test::arguments[0][i] - 'a') << i % 2 * 4;
+  void *block;
+  OK(cudaIpcOpenMemHandle(&block, handle, cudaIpcMemLazyEnablePeerAccess));
+  CHECK(test::holds(block, 2, KiB));
+  OK(cudaIpcCloseMemHandle(block));
+  CHECK_EQ(cudaIpcCloseMemHandle(block), cudaErrorInvalidValue);
+}
+
+CASE(cpp_redirect_exports_a_block_among_others, "gpu") {
+  cu::open();
+  void *blocks[3];
+  for (int i = 0; i < 3; i++) {
+    OK(cudaMalloc(&blocks[i], KiB));
+    OK(cudaMemset(blocks[i], i + 1, KiB));
+  }
+  OK(cudaDeviceSynchronize());
+  cudaIpcMemHandle_t handle;
+  OK(cudaIpcGetMemHandle(&handle, blocks[1]));
+  std::string text;
+  for (const unsigned char byte : handle.reserved) text += {char('a' + byte % 16), char('a' + byte / 16)};
+  test::run_case("cpp_redirect_imports", text.c_str());
+}
+
+CASE(cpp_redirect_follows_a_memory_pools_access, "gpu") {
+  int devices;
+  OK(cudaGetDeviceCount(&devices));
+  cudaMemPool_t memory_pool;
+  OK(cudaDeviceGetDefaultMemPool(&memory_pool, 0));
+  const cudaMemAccessDesc access{{cudaMemLocationTypeDevice, devices - 1}, cudaMemAccessFlagsProtReadWrite};
+  if (cudaMemPoolSetAccess(memory_pool, &access, 1) == cudaErrorInvalidDevice) test::skip("no peer access");
+  OK(cudaGetLastError());
+  void *block, *mapped;
+  OK(cudaMallocAsync(&block, MiB, 0));
+  OK(cudaSetDevice(devices - 1));
+  constexpr int device_pointer = 3;
+  OK(cu::PointerGetAttribute(&mapped, device_pointer, block));
 }

@@ -208,6 +208,29 @@ CASE(ipc_exports_from_inside_stream_ordered_memory, "sim gpu") {
   run_reader("read_through_the_pool", shared);
 }
 
+CASE(write_through_a_peer, "child") {
+  cu::want_two_devices();
+  const cu::Context second = cu::open(1), first = cu::open(0);
+  const Shared shared = received();
+  void *block;
+  OK(pool_ipc_open(&block, &shared.handle));
+  OK(pool_enable_peer_access(0, 1));
+  OK(cu::CtxSetCurrent(second));
+  const cu::Stream peer = new_stream();
+  slow_fill(block, 1, shared_size, peer);
+  OK(cu::CtxSetCurrent(first));
+  OK(pool_ipc_close(block));
+  OK(cu::StreamQuery(peer));
+}
+
+CASE(imported_pages_open_to_a_later_peer_and_wait_for_it, "sim") {
+  cu::want_two_devices();
+  cu::open();
+  Shared shared = {};
+  OK(pool_ipc_export(&shared.handle, take_on(nullptr, shared_size)));
+  run_reader("write_through_a_peer", shared);
+}
+
 CASE(pages_are_shareable_as_far_as_the_device_allows, "sim") {
   constexpr int handle_types = 14, rdma_capable = 15;
   const auto has = [](int attribute, void *block) {

@@ -183,8 +183,19 @@ static inline cudaError_t pool_cudaMemPoolSetAccess(cudaMemPool_t memory_pool, c
 
 /* The runtime would give the handle of the whole segment, which opens to another block's bytes. */
 static inline cudaError_t pool_cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *ptr) {
-  const pool_status status = pool_redirect_owns(ptr) ? pool_ipc_check(ptr) : POOL_SUCCESS;
-  return status != POOL_SUCCESS ? pool_redirect_result(status) : cudaIpcGetMemHandle(handle, ptr);
+  if (!pool_redirect_owns(ptr)) return cudaIpcGetMemHandle(handle, ptr);
+  return pool_redirect_result(pool_ipc_get_mem_handle(handle, ptr));
+}
+
+static inline cudaError_t pool_cudaIpcOpenMemHandle(void **ptr, cudaIpcMemHandle_t handle, unsigned int flags) {
+  if (flags != cudaIpcMemLazyEnablePeerAccess) return cudaIpcOpenMemHandle(ptr, handle, flags);
+  return pool_redirect_result(pool_ipc_open_mem_handle(ptr, &handle));
+}
+
+/* A file without this header may have opened the block. */
+static inline cudaError_t pool_cudaIpcCloseMemHandle(void *ptr) {
+  const pool_status status = pool_ipc_close(ptr);
+  return status == POOL_ERROR_INVALID_VALUE ? cudaIpcCloseMemHandle(ptr) : pool_redirect_result(status);
 }
 
 #ifdef __cplusplus
@@ -252,4 +263,6 @@ static inline cudaError_t pool_cudaMallocArray(cudaArray_t *array, const cudaCha
 #define cudaDeviceEnablePeerAccess pool_cudaDeviceEnablePeerAccess
 #define cudaMemPoolSetAccess pool_cudaMemPoolSetAccess
 #define cudaIpcGetMemHandle pool_cudaIpcGetMemHandle
+#define cudaIpcOpenMemHandle pool_cudaIpcOpenMemHandle
+#define cudaIpcCloseMemHandle pool_cudaIpcCloseMemHandle
 #endif

@@ -74,11 +74,16 @@ impl Driver {
     }
 
     /// If the current context is a green one, the primary context that it is a part of.
-    pub fn primary_of_green(&self) -> Result<Option<ContextHandle>> {
-        let mut green = null_mut();
-        // SAFETY: null names the current context's default stream.
-        let code = self.table.cuStreamGetGreenCtx.map(|ask| unsafe { ask(null_mut(), &mut green) });
-        self.check("cuStreamGetGreenCtx", code.unwrap_or(0))?;
+    pub fn primary_of_green(&'static self) -> Result<Option<ContextHandle>> {
+        let Some(ask) = self.table.cuStreamGetGreenCtx else { return Ok(None) };
+        // A default stream refuses the question during some captures.
+        let (_relaxed, stream, mut green) = (self.relax()?, self.create_stream()?, null_mut());
+        // SAFETY: the stream has just been made, and nothing else knows of it.
+        unsafe {
+            let code = ask(stream.raw(), &mut green);
+            call!(self, cuStreamDestroy_v2(stream.raw())).or_count();
+            self.check("cuStreamGetGreenCtx", code)?;
+        }
         if green.is_null() {
             return Ok(None);
         }

@@ -73,6 +73,7 @@ functions! {
     cuCtxGetId(CUcontext, *mut u64);
     cuCtxSynchronize();
     cuStreamCreate(*mut CUstream, c_uint);
+    cuStreamDestroy_v2(CUstream);
     cuStreamGetId(CUstream, *mut u64);
     cuStreamGetCtx(CUstream, *mut CUcontext);
     cuStreamIsCapturing(CUstream, *mut c_uint);

@@ -36,6 +36,12 @@ fn unreachable_exporter(error: io::Error) -> Error {
     }
 }
 
+/// These numbers come from another process.
+fn check_place(Place { offset, size }: Place, span: Size) -> Result<()> {
+    let fits = size != Size::ZERO && size <= span.saturating_sub(offset) && span.is_possible();
+    fits.then_some(()).ok_or_else(|| invalid("the handle's exporter names bytes outside its memory"))
+}
+
 impl Mapping {
     /// Maps a block into the current context. If it is made of pages, `devices` can reach it.
     ///
@@ -76,6 +82,7 @@ impl Mapping {
         let (_, span) = driver.allocation_around(base).inspect_err(|_| _ = driver.ipc_close(base).or_count())?;
         let (_lease, place) = block.unzip();
         let Place { offset, size } = place.unwrap_or(Place { offset: Size::ZERO, size: span });
+        check_place(Place { offset, size }, span).inspect_err(|_| _ = driver.ipc_close(base).or_count())?;
         Ok(Self { driver, base, span, start: base + offset, size, pages: None, _lease })
     }
 
@@ -86,11 +93,12 @@ impl Mapping {
         span: Size,
         devices: impl Iterator<Item = Device>,
     ) -> Result<Self> {
+        check_place(Place { offset, size }, span)?;
         let base = driver.reserve_addresses(span)?;
         let (mut pages, mut end) = (Vec::new(), base);
         let mut map_all = || {
             while end < base + span {
-                let size = map_page(driver, &lease, pages.len() as u64, end)?;
+                let size = map_page(driver, &lease, pages.len() as u64, end, base + span - end)?;
                 pages.push((end, size));
                 end = end + size;
             }
@@ -119,9 +127,10 @@ impl Mapping {
 }
 
 /// One page at a time, so that a block of any size takes one descriptor.
-fn map_page(driver: &Driver, lease: &Lease, number: u64, start: Addr) -> Result<Size> {
+fn map_page(driver: &Driver, lease: &Lease, number: u64, start: Addr, room: Size) -> Result<Size> {
     match lease.ask_for_page(number).map_err(unreachable_exporter)? {
         (Message::Page(size), Some(descriptor)) => {
+            check_place(Place { offset: Size::ZERO, size }, room)?;
             let page = driver.import_page(descriptor.as_fd())?;
             let mapped = driver.map(start, size, page);
             // The mapping alone keeps it alive.

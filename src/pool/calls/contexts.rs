@@ -110,6 +110,7 @@ pub fn enable_peer_access(device: Option<Device>, peer: Option<Device>) -> Resul
             pool.progress.wait()?;
         }
         let _inside = inside(pool)?;
+        imports::grant_all(pool)?;
         Mapper::lock(pool).grant_all()
     });
     // Otherwise each later growth would ask for the same, and fail too.

@@ -6,21 +6,23 @@ use std::sync::Arc;
 use super::process::start;
 use crate::base::sync::Mutex;
 use crate::base::{Addr, Address, Code, Error, Kind, PerProcess, Result, Size, SpinLock, invalid, rank};
-use crate::driver::{IpcHandle, OrCount};
+use crate::driver::{IpcHandle, OrCount, driver};
 use crate::pool::contexts::binding::current_pool;
+use crate::pool::contexts::waits::wait_for_others;
 use crate::pool::live::details::Attributes;
 use crate::pool::order::context::Context;
 use crate::pool::registry::pool::Pool;
 use crate::sharing::Mapping;
+use crate::source::Source;
 
 /// A handle is open at most once on each device.
-type Source = (IpcHandle, Option<i32>);
+type Opened = (IpcHandle, Option<i32>);
 
 /// The start of an import's mapping, its own, and a serial number. Blocks of one segment share a mapping.
 type Key = (Addr, Addr, u64);
 
 struct Import {
-    source: Source,
+    source: Opened,
     pool: &'static Pool,
     context: Arc<Context>,
     mapping: Mapping,
@@ -52,6 +54,7 @@ impl Import {
     /// A segment goes with its context, but pages do not.
     fn unmap(&mut self) -> Result<()> {
         if self.mapping.is_pages() {
+            wait_for_others(self.pool, Some(&self.context), Source::Pages, self.mapping.base)?;
             return self.pool.progress.wait().and_then(|()| self.mapping.unmap());
         }
         self.context.enter()?.map_or(Ok(()), |_entered| self.mapping.unmap())
@@ -61,7 +64,7 @@ impl Import {
 #[derive(Default)]
 struct Imports {
     by_address: BTreeMap<Key, Import>,
-    by_source: HashMap<Source, Key>,
+    by_source: HashMap<Opened, Key>,
     /// Every context that has opened a block, until it is seen to have ended.
     contexts: Vec<Arc<Context>>,
     serial: u64,
@@ -145,6 +148,21 @@ pub fn ipc_close(address: Address) -> Result<()> {
     let mut import = imports.remove(key).expect("it has just been found");
     drop(imports);
     import.unmap().inspect_err(|_| IMPORTS.get().lock().add(import))
+}
+
+/// Opens the imported pages of `pool` to all devices that may use its own.
+pub fn grant_all(pool: &Pool) -> Result<()> {
+    let _opening = OPENING.get().lock();
+    let pages = || {
+        let imports = IMPORTS.get().lock();
+        let pages = imports.by_address.values().filter(|it| it.pool == pool && it.mapping.is_pages());
+        pages.map(|it| (it.mapping.base, it.mapping.span)).collect::<Vec<_>>()
+    };
+    pages().into_iter().try_for_each(|(base, span)| {
+        let granted = driver()?.grant(base, span, pool.budget(Kind::Device).users());
+        // Another thread may have closed it meanwhile.
+        granted.or_else(|error| if pages().contains(&(base, span)) { Err(error) } else { Ok(()) })
+    })
 }
 
 /// An open block.

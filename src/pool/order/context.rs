@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use once_cell::sync::OnceCell;
 
 use super::door::{Door, Visit};
-use super::turns::{Turns, WaitedBy};
+use super::turns::{Turns, Wait};
 use crate::base::sync::AtomicBool;
 use crate::base::{Addr, Code, Device, Error, Result, Size, SpinLock, rank};
 use crate::driver::{self, ContextHandle, ContextId, Driver, Event, OrCount, RelaxedMode, StreamHandle};
@@ -36,8 +36,8 @@ pub struct Context {
     /// A one-byte allocation and its buffer id. It keeps room for the spare on a full device, and asking for its id
     /// tells whether the context still lives without passing the driver a handle that may be dead.
     anchor: (Addr, Option<u64>),
-    /// Single bytes to free when a wait must not break graph captures. A thread may take one before the last has put its own back.
-    spares: Stock<Addr>,
+    /// A single byte to free when a wait must not break graph captures.
+    spare: SpinLock<Option<Addr>, rank::Leaf>,
     turns: Turns,
     events: Stock<Event>,
     /// Kept apart, since an event that was last recorded in a capture cannot be queried.
@@ -82,7 +82,7 @@ impl Context {
         let anchor = driver.allocate(Size(1))?;
         let buffer_id = driver.buffer_id(anchor).or_else(|error| driver.free(anchor).and(Err(error)))?;
         // If this fails, the first wait makes a spare.
-        let spares = Stock::new(Vec::from_iter(driver.allocate(Size(1)).or_count()));
+        let spare = SpinLock::new(driver.allocate(Size(1)).or_count());
         Ok(Self {
             driver,
             handle,
@@ -96,7 +96,7 @@ impl Context {
             possible_peers: OnceCell::new(),
             retained: false.into(),
             anchor: (anchor, buffer_id),
-            spares,
+            spare,
             turns: Turns::default(),
             events: SpinLock::default(),
             capture_events: SpinLock::default(),
@@ -245,20 +245,11 @@ impl Context {
     /// Waits for the context, which must be current, as `cudaFree` does: by freeing something. The free runs in the
     /// thread's own capture mode, so it fails exactly where `cudaFree` would.
     pub fn wait_by_freeing(&self) -> Result<()> {
-        let make_spare = || self.call(|driver| driver.allocate(Size(1)));
-        let waited_by = self.turns.share(|| {
-            let spare = self.spares.lock().pop();
-            let spare = spare.map_or_else(make_spare, Ok)?;
-            self.driver.free(spare).inspect_err(|_| self.spares.lock().push(spare))
-        })?;
-        if waited_by == WaitedBy::AnotherThread {
-            // This waits for nothing, but a capture forbids it like any free.
-            return self.driver.free(Addr(0));
-        }
-        // If no spare can be made now, the next wait tries again.
-        let next = make_spare().or_count();
-        self.spares.lock().extend(next);
-        Ok(())
+        self.turns.share(self)
+    }
+
+    fn make_spare(&self) -> Result<Addr> {
+        self.call(|driver| driver.allocate(Size(1)))
     }
 
     pub fn mark_retained(&self) {
@@ -267,5 +258,24 @@ impl Context {
 
     pub fn is_retained(&self) -> bool {
         self.retained.load(Relaxed)
+    }
+}
+
+impl Wait for Context {
+    fn check(&self) -> Result<()> {
+        // This waits for nothing, but a capture forbids it like any free.
+        self.driver.free(Addr(0))
+    }
+
+    fn wait(&self) -> Result<()> {
+        let spare = self.spare.lock().take();
+        let spare = spare.map_or_else(|| self.make_spare(), Ok)?;
+        self.driver.free(spare).inspect_err(|_| *self.spare.lock() = Some(spare))
+    }
+
+    fn prepare_next(&self) {
+        // If no spare can be made now, the next wait tries again.
+        let next = self.make_spare().or_count();
+        *self.spare.lock() = next;
     }
 }

@@ -18,28 +18,40 @@ pub struct Turns {
     last_success: AtomicU64,
 }
 
-#[derive(PartialEq)]
-pub enum WaitedBy {
-    ThisThread,
-    AnotherThread,
+/// The steps of a wait.
+pub trait Wait {
+    /// Fails where `wait` would be forbidden to this thread. A thread that finds another waiting calls it first.
+    fn check(&self) -> Result<()>;
+    fn wait(&self) -> Result<()>;
+    /// Runs before the next wait begins, which would hold it up. Meanwhile, threads that free again join that one.
+    fn prepare_next(&self);
 }
 
 impl Turns {
-    /// Returns once a wait that began after this call has succeeded, or this thread's own `wait` has failed.
-    pub fn share(&self, wait: impl FnOnce() -> Result<()>) -> Result<WaitedBy> {
+    /// Returns once a wait that began after this call has succeeded, or a step of this thread's own has failed.
+    pub fn share(&self, steps: &impl Wait) -> Result<()> {
         let (arrival, mut rounds) = (self.count.load(SeqCst), 0u32);
         loop {
             let count = self.count.load(SeqCst);
-            if self.last_success.load(SeqCst) > arrival {
-                return Ok(WaitedBy::AnotherThread);
-            }
             if count.is_multiple_of(2) && self.count.compare_exchange(count, count + 1, SeqCst, SeqCst).is_ok() {
-                let waited = wait().inspect(|()| self.last_success.store(count + 1, SeqCst));
+                let waited = steps.wait().map(|()| {
+                    self.last_success.store(count + 1, SeqCst);
+                    steps.prepare_next();
+                });
                 self.count.store(count + 2, SeqCst);
-                return waited.map(|()| WaitedBy::ThisThread);
+                return waited;
+            }
+            if rounds == 0 {
+                steps.check()?;
+            } else if rounds > YIELDS {
+                sync::sleep(NAP);
+            } else {
+                std::thread::yield_now();
+            }
+            if self.last_success.load(SeqCst) > arrival {
+                return Ok(());
             }
             rounds = rounds.saturating_add(1);
-            if rounds > YIELDS { sync::sleep(NAP) } else { std::thread::yield_now() }
         }
     }
 }

@@ -117,6 +117,8 @@ exports!(
 
     #[export(12040, needs = Handles)]
     fn cuStreamGetGreenCtx(stream: StreamHandle, out: Out<ContextHandle>) -> Status {
-        put(out, Stream::from_handle(stream)?.context.green_handle())
+        let stream = Stream::from_handle(stream)?;
+        lock().captures.status_of(stream)?;
+        put(out, stream.context.green_handle())
     }
 );
