@@ -26,6 +26,7 @@ const TAKEN_PER_LEFT: u64 = 7;
 
 /// A lane whose memory others want keeps far less: for it, uncovered bytes are not a risk but a cost.
 const WANTED_LANES_PER_BOUND: u64 = 64;
+const WANTED_LANES_PER_SMALL_BOUND: u64 = 16;
 const LEAST_IF_WANTED: Size = Size::mib(8);
 /// How many ranges a search for the largest looks at.
 const LOOKED_AT: usize = 64;
@@ -79,7 +80,21 @@ impl Ranges {
 
     /// Takes `size` from what `lane` has freed, or else from clean memory.
     pub fn take(&mut self, lane: Lane, size: Size, alignment: Alignment, effort: Effort) -> Option<NodeId> {
+        let lane = if self.is_wanted(lane) { self.tightest(lane, size, alignment, effort)?.0 } else { lane };
         lane.and_clean().find_map(|lane| self.take_from(lane, size, alignment, effort)).map(|(id, _)| id)
+    }
+
+    /// Whether other lanes lately wanted what this one freed. It then shares the heap, and must not cut up its own large
+    /// ranges while clean gaps would do.
+    #[inline(always)]
+    pub fn is_wanted(&self, lane: Lane) -> bool {
+        self.lanes.get(lane.0 as usize).is_some_and(|bins| bins.cover.merging == Merging::UncoveredOnly)
+    }
+
+    /// Which of `lane` and the clean one has the smaller range that holds `size`, and that range's size.
+    pub fn tightest(&self, lane: Lane, size: Size, alignment: Alignment, effort: Effort) -> Option<(Lane, Size)> {
+        let fit = |lane: Lane| self.lanes.get(lane.0 as usize)?.find(&self.nodes, size, alignment, effort);
+        lane.and_clean().filter_map(|lane| Some((lane, self[fit(lane)?].size))).min_by_key(|&(_, size)| size)
     }
 
     /// Takes `size` from a free range of `lane` that holds it with little to spare, and gives its address too.
@@ -215,19 +230,24 @@ impl Ranges {
     }
 
     /// Whether `lane` has more than its share.
-    #[inline(always)]
     pub fn needs_cover(&self, lane: Lane) -> bool {
-        self.lanes.get(lane.0 as usize).is_some_and(|Bins { cover, .. }| {
-            let passes_share = cover.uncovered + self.uncovered * TAKEN_PER_LEFT > self.most_uncovered * TAKEN_PER_LEFT;
-            cover.uncovered > cover.most || (passes_share && cover.uncovered != Size::ZERO)
-        })
+        self.uncovered(lane) != Size::ZERO && self.would_need_cover(lane, Size::ZERO)
+    }
+
+    /// Whether a free of `size` would take `lane` past its share.
+    #[inline(always)]
+    pub fn would_need_cover(&self, lane: Lane, size: Size) -> bool {
+        let Some(Bins { cover, .. }) = self.lanes.get(lane.0 as usize) else { return lane != Lane::CLEAN };
+        let (own, all) = (cover.uncovered + size, self.uncovered + size);
+        (own > cover.most || own + all * TAKEN_PER_LEFT > self.most_uncovered * TAKEN_PER_LEFT) && lane != Lane::CLEAN
     }
 
     /// Notes that an event stands behind all of `lane`. No range is later than `now`.
     pub fn cover(&mut self, lane: Lane, now: Tick, merging: Merging) {
         let Some(Bins { cover, .. }) = self.lanes.get_mut(lane.0 as usize) else { return };
         self.uncovered -= std::mem::take(&mut cover.uncovered);
-        let most_if_wanted = (self.most_uncovered / WANTED_LANES_PER_BOUND).max(LEAST_IF_WANTED);
+        let least = LEAST_IF_WANTED.min(self.most_uncovered / WANTED_LANES_PER_SMALL_BOUND);
+        let most_if_wanted = (self.most_uncovered / WANTED_LANES_PER_BOUND).max(least);
         cover.most = if merging == Merging::Always { Size::MAX } else { most_if_wanted };
         (cover.tick, cover.merging) = (now, merging);
     }

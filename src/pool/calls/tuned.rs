@@ -5,12 +5,14 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use crate::base::{Addr, Address, Bytes, Result, Size};
-use crate::driver::StreamHandle;
+use crate::driver::{OrCount, StreamHandle};
 use crate::observe::Tag;
+use crate::pool::contexts::resolve::resolve;
 use crate::pool::contexts::waits::{Waiter, wait_to_free};
 use crate::pool::live::details::{self, Details};
 use crate::pool::order::context::Context;
 use crate::pool::order::stream::{Coverage, Stream};
+use crate::pool::order::ticket::Order;
 use crate::pool::policy::release::release_overgrowth;
 use crate::pool::policy::shrink::enforce_limits_after_free;
 use crate::pool::registry::pool::Pool;
@@ -20,7 +22,7 @@ use crate::pool::store::index;
 use crate::pool::thread::cache::{Freed, ThreadCache};
 use crate::pool::thread::local;
 use crate::pool::thread::lookup::{self, Capture};
-use crate::ranges::{Alignment, Effort, Lane};
+use crate::ranges::{Alignment, Effort, Lane, NodeId};
 use crate::source::Source;
 
 #[inline(always)]
@@ -50,8 +52,10 @@ pub(super) fn free_async_if(address: Address, handle: StreamHandle, capture: Cap
     // SAFETY: as for an allocation. `announce` may close the cache, so it comes last, with a stream of its own.
     let cache = unsafe { lookup::presumed_cache(handle, capture) }?;
     let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
-    if cache.free(Addr(address))? == Freed::PastBound {
-        announce(cache.pool, stream.clone(), handle);
+    match cache.free(Addr(address))? {
+        Freed::Quietly => {}
+        Freed::PastBound => announce(cache.pool, stream.clone(), handle),
+        Freed::Withheld(node) => cache_and_announce(cache.pool, stream.clone(), handle, cache.large_heap(), node),
     }
     Some(())
 }
@@ -73,6 +77,21 @@ fn announce(pool: &Pool, stream: Arc<Stream>, handle: StreamHandle) {
     if pool.announce(&stream, handle) == Coverage::Uncovered {
         local::forget(&stream);
     }
+}
+
+/// The stream was only presumed. A dead one can record nothing, so the block goes to the one that has its handle now.
+#[cold]
+fn cache_and_announce(pool: &Pool, presumed: Arc<Stream>, handle: StreamHandle, heap: HeapId, node: NodeId) {
+    let heir = || {
+        local::forget(&presumed);
+        let Some(((own, _), Order::Running(stream))) = resolve(handle).or_count() else { return None };
+        (own == pool && stream.answers_to(handle)).then_some(stream)
+    };
+    let verified = if presumed.answers_to(handle) { Some(presumed.clone()) } else { heir() };
+    let mut state = pool.lock();
+    let tick = state.tick();
+    state.heap_mut(heap).put(node, Some(verified.as_ref().unwrap_or(&presumed)), tick);
+    verified.inspect(|stream| _ = pool.announce_in(state, stream, handle));
 }
 
 /// Looks at this thread's cache in the current context. That it has one proves that the context is alive.

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::time::Instant;
 
 use super::context::Context;
 use super::progress::Progress;
@@ -156,16 +157,19 @@ impl Stream {
         Tick(self.done.load(Acquire)).max(self.progress.finished())
     }
 
-    /// Covers all frees so far with an event, if `handle` is still this stream. `Pool::announce` calls this.
+    /// Whether `handle` is still this stream, and can take an event.
+    pub fn answers_to(&self, handle: StreamHandle) -> bool {
+        let driver = self.context.driver;
+        // The legacy stream fails the first question while a blocking stream captures, and must then be left alone.
+        let is_usable = !handle.is_legacy() || driver.is_capturing(handle).is_ok();
+        is_usable && StreamKey::of(driver, handle).or_count().flatten() == Some(self.key)
+    }
+
+    /// Covers all frees so far with an event. It must answer to `handle`. Only `Pool` calls this.
     ///
     /// A failure loses nothing. The frees stay pending until a later event or wait.
     pub fn record(&self, handle: StreamHandle) -> Coverage {
         let driver = self.context.driver;
-        // The legacy stream fails the first question while a blocking stream captures, and must then be left alone.
-        let is_usable = !handle.is_legacy() || driver.is_capturing(handle).is_ok();
-        if !is_usable || StreamKey::of(driver, handle).or_count().flatten() != Some(self.key) {
-            return Coverage::Uncovered;
-        }
         self.eager.fetch_and(!REQUESTED, Relaxed);
         let mut timeline = self.timeline.lock();
         let is_wanted = self.wanted.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
@@ -192,6 +196,14 @@ impl Stream {
             self.collect(&mut timeline);
         }
         self.finished()
+    }
+
+    /// Polls until its events have finished, but no longer than until `deadline`.
+    pub fn poll_until(&self, deadline: Instant) {
+        let has_events = || self.timeline.try_lock().is_some_and(|timeline| !timeline.is_empty());
+        while has_events() && Instant::now() < deadline {
+            self.poll();
+        }
     }
 
     fn collect(&self, timeline: &mut Timeline) {

@@ -1,6 +1,7 @@
 //! A need's lenders are the other streams that have freed memory which could serve it.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::dispose::{dispose, unpark};
 use crate::base::{Result, Size};
@@ -16,6 +17,8 @@ use crate::ranges::{Effort, NodeId, Tick};
 const LENDERS_AT_ONCE: usize = 8;
 /// After all lenders were asked in vain, the pool grows by this share before they are all asked again.
 const HELD_PER_UNASKED_GROWTH: u64 = 32;
+/// An idle stream's event is seen to finish within this, and a growth or a stitch costs far more.
+const PATIENCE: Duration = Duration::from_micros(20);
 
 fn lenders(pool: &Pool, need: &Need) -> Vec<Arc<Stream>> {
     let state = pool.lock();
@@ -47,6 +50,25 @@ pub fn gather(pool: &Pool, need: &Need) {
     let lenders = lenders(pool, need);
     lenders.iter().for_each(|stream| stream.request_event());
     ask(pool, need, &lenders);
+}
+
+/// Whether a stream that shares its heap has nothing for a need but a range that is worth keeping whole.
+pub fn would_cut_precious(state: &State, need: &Need) -> bool {
+    need.heap().map(|heap| &state.heaps()[heap]).filter(|heap| heap.ranges.is_wanted(need.lane())).is_some_and(|heap| {
+        let tightest = heap.ranges.tightest(need.lane(), need.size, need.alignment, Effort::Quick);
+        tightest.is_some_and(|(_, size)| heap.is_precious(size - need.size))
+    })
+}
+
+/// Makes clean what the need's own stream and a few others have finished with, which may open a gap that fits.
+pub fn open_gaps(pool: &Pool, need: &Need) {
+    let (Some(heap), Some((own, _))) = (need.heap(), need.stream) else { return };
+    let mut state = pool.lock();
+    let mut lanes_left = state.lanes_mut().count().min(LENDERS_AT_ONCE * LENDERS_AT_ONCE);
+    let mut streams = state.next_lenders(heap, own.lane, LENDERS_AT_ONCE, &mut lanes_left);
+    drop(state);
+    streams.push(own.clone());
+    pool.settle(&streams, |other| other == heap);
 }
 
 pub struct Search {
@@ -104,8 +126,9 @@ pub fn search_harder(pool: &Pool, need: &Need) -> Option<Block> {
     }
     unpark(pool);
     if let Some(heap) = need.heap().filter(|_| has_others) {
-        // The search has just asked the driver about their events.
+        let deadline = Instant::now() + if heap.is_large() { PATIENCE } else { Duration::ZERO };
         for stream in lenders(pool, need) {
+            stream.poll_until(deadline);
             let mut state = pool.lock();
             let ranges = &mut state.heap_mut(heap).ranges;
             ranges.settle(stream.lane, stream.finished());

@@ -17,9 +17,16 @@ use crate::ranges::Effort;
 
 /// It waits for the GPU only if growth is refused.
 pub fn obtain(pool: &Pool, need: &Need) -> Result<Obtained> {
-    if let Some(block) = pool.lock().take(need, Effort::Quick) {
+    let mut state = pool.lock();
+    if lenders::would_cut_precious(&state, need) {
+        drop(state);
+        lenders::open_gaps(pool, need);
+        state = pool.lock();
+    }
+    if let Some(block) = state.take(need, Effort::Quick) {
         return Ok(Obtained::hit(block));
     }
+    drop(state);
     let budget = pool.budget(need.kind());
     let most = if need.kind() == Kind::Device { budget.total } else { MAX_SIZE };
     if need.size > most.min(budget.most_held()) {

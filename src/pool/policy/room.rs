@@ -37,7 +37,9 @@ pub fn make_room(pool: &Pool, need: &Need) -> Option<Block> {
     let (excess, allowed) = (state.excess(kind, need.size), state.allowed(kind, need.size));
     let due = due(&state, need, excess);
     drop(state);
-    let found = (excess > Size::ZERO).then(|| lenders::search_harder(pool, need)).flatten();
+    // Thread caches would fill all the slack with small blocks that only their own streams can use.
+    let is_small = need.heap().is_some_and(|heap| !heap.is_large());
+    let found = (excess > Size::ZERO || is_small).then(|| lenders::search_harder(pool, need)).flatten();
     if found.is_some() || due < WORTH_RELEASING {
         return found;
     }

@@ -113,7 +113,13 @@ impl Pool {
 
     /// Records an event behind all that a stream has freed, so that others can see when that has finished.
     pub fn announce(&self, stream: &Stream, handle: StreamHandle) -> Coverage {
-        self.lock().cover(stream);
+        if stream.answers_to(handle) { self.announce_in(self.lock(), stream, handle) } else { Coverage::Uncovered }
+    }
+
+    /// Likewise for a caller that has the lock, and has seen that the stream answers to `handle`.
+    pub fn announce_in(&self, mut state: StateGuard<'_>, stream: &Stream, handle: StreamHandle) -> Coverage {
+        state.cover(stream);
+        drop(state);
         let coverage = stream.record(handle);
         if coverage == Coverage::Uncovered {
             self.lock().uncover(stream);

@@ -14,6 +14,9 @@ use crate::source::{PINNED_FLAG_SETS, Source};
 /// Segments, pages, system memory, and pinned memory with each set of flags; two heaps for each.
 pub const HEAPS: usize = 2 * (3 + PINNED_FLAG_SETS as usize);
 
+const HEAP_PER_PRECIOUS: u64 = 32;
+const LEAST_PRECIOUS: Size = Size::mib(32);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HeapId(pub u8);
 
@@ -84,6 +87,11 @@ impl Heap {
     #[inline(always)]
     pub fn put(&mut self, node: NodeId, stream: Option<&Stream>, tick: Tick) {
         self.ranges.put_freed(node, stream.map_or(Lane::CLEAN, |stream| stream.lane), tick);
+    }
+
+    /// Whether a range of this size is worth keeping whole for a large block.
+    pub fn is_precious(&self, range: Size) -> bool {
+        range > (self.extents.size() / HEAP_PER_PRECIOUS).max(LEAST_PRECIOUS)
     }
 
     /// The hole where the least must be mapped for a range of `size` that `lane` may use, and how much that is.

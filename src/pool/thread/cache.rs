@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use super::free_lists::{Cached, FreeLists};
 use crate::base::lone::{Section, ThreadId};
-use crate::base::{Addr, Address, Kind, PerProcess, Size, SpinGuard, SpinLock, rank};
+use crate::base::{Addr, Address, Kind, PerProcess, Size, SpinGuard, SpinLock, rank, rarely};
 use crate::observe::ThreadCounters;
 use crate::pool::order::context::Context;
 use crate::pool::order::stream::Stream;
 use crate::pool::registry::pool::{Pool, StateGuard};
 use crate::pool::store::cells::Window;
-use crate::pool::store::heap::HeapId;
+use crate::pool::store::heap::{Heap, HeapId};
 use crate::pool::store::index::{self, Entry, Home, Listing};
 use crate::pool::store::state::State;
-use crate::ranges::{Alignment, Class, Effort, LARGEST_SMALL, Lane, NodeId, Ranges, large_block_size};
+use crate::ranges::{Alignment, Class, Effort, LARGEST_SMALL, Lane, NodeId, large_block_size};
 use crate::source::Source;
 
 /// The open caches of all threads.
@@ -43,6 +43,8 @@ pub enum Freed {
     Quietly,
     /// Its stream now has more uncovered bytes than its share, and must record an event.
     PastBound,
+    /// This large block would take its stream past that share. It is no longer live, and the caller must cache it.
+    Withheld(NodeId),
 }
 
 /// A block's address. `None` fits in the same register.
@@ -75,7 +77,8 @@ impl ThreadCache {
         let lane = stream.as_ref().map_or(Lane::CLEAN, |stream| stream.lane);
         let heap = HeapId::of(source, LARGEST_SMALL);
         let (small, large) = (Home::new(pool.id, heap), Home::new(pool.id, heap.large()));
-        let (thread, lists) = (ThreadId::current(), SpinLock::new(FreeLists::new(source)));
+        let most = most_cached(&pool.lock().heaps()[heap], lane);
+        let (thread, lists) = (ThreadId::current(), SpinLock::new(FreeLists::new(source, most)));
         let cache = Arc::new(Self { pool, context, stream, source, lane, thread, small, large, counters, lists });
         OPEN.get().lock().push(cache.clone());
         cache
@@ -177,10 +180,10 @@ impl ThreadCache {
         section: Section<LONE>,
     ) -> Allocated {
         let mut state = self.lock_pool(&section);
-        let ranges = &mut state.heap_mut(home.heap()).ranges;
-        let (node, address) = ranges
-            .take_from(self.lane, size, alignment, Effort::Quick)
-            .or_else(|| take_clean(ranges, size, alignment))?;
+        let heap = state.heap_mut(home.heap());
+        let own = (!heap.ranges.is_wanted(self.lane))
+            .then(|| heap.ranges.take_from(self.lane, size, alignment, Effort::Quick));
+        let (node, address) = own.flatten().or_else(|| take_shared(heap, self.lane, size, alignment))?;
         self.counters.allocated(size);
         let was_contended = state.was_contended();
         self.unlock_pool(state, &section);
@@ -226,17 +229,22 @@ impl ThreadCache {
     fn free_large<const LONE: bool>(&self, node: NodeId, section: Section<LONE>) -> Freed {
         let mut state = self.lock_pool(&section);
         let tick = state.tick();
-        let heap = state.heap_mut(self.large.heap());
-        self.counters.freed(heap.ranges[node].size);
-        heap.ranges.put_freed(node, self.lane, tick);
-        let freed = self.verdict(&heap.ranges);
+        let ranges = &mut state.heap_mut(self.large.heap()).ranges;
+        let size = ranges[node].size;
+        self.counters.freed(size);
+        let freed = if ranges.would_need_cover(self.lane, size) {
+            rarely();
+            Freed::Withheld(node)
+        } else {
+            ranges.put_freed(node, self.lane, tick);
+            Freed::Quietly
+        };
         self.unlock_pool(state, &section);
         freed
     }
 
-    #[inline(always)]
-    fn verdict(&self, ranges: &Ranges) -> Freed {
-        if ranges.needs_cover(self.lane) { Freed::PastBound } else { Freed::Quietly }
+    pub fn large_heap(&self) -> HeapId {
+        self.large.heap()
     }
 
     /// For a block that the free lists had no room for.
@@ -250,18 +258,17 @@ impl ThreadCache {
         }
         let mut state = self.lock_pool(&section);
         let small = &state.heaps()[self.small.heap()];
-        // No event covers what lies in a cache, so that is bounded like the stream's other uncovered bytes.
-        let most = if self.stream.is_some() { small.ranges.share_of_bound(self.lane) } else { Size::MAX };
-        lists.note_pool_size(state.held(Kind::Device), small.extents.size(), most);
+        lists.note_pool_size(state.held(Kind::Device), small.extents.size(), most_cached(small, self.lane));
         self.put_small(&mut state, entry);
         let is_wanted = self.stream.as_ref().is_some_and(|stream| stream.is_wanted());
         lists.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
-        let (freed, was_contended) = (self.verdict(&state.heaps()[self.small.heap()].ranges), state.was_contended());
+        let needs_cover = state.heaps()[self.small.heap()].ranges.needs_cover(self.lane);
+        let was_contended = state.was_contended();
         self.unlock_pool(state, &section);
         if was_contended {
             lists.note_contention();
         }
-        freed
+        if needs_cover { Freed::PastBound } else { Freed::Quietly }
     }
 
     #[inline(always)]
@@ -294,8 +301,20 @@ impl ThreadCache {
     }
 }
 
+/// A wanted lane cuts a precious range only on the general path, which first looks for gaps that have finished.
 #[cold]
 #[inline(never)]
-fn take_clean(ranges: &mut Ranges, size: Size, alignment: Alignment) -> Option<(NodeId, Addr)> {
-    ranges.take_from(Lane::CLEAN, size, alignment, Effort::Quick)
+fn take_shared(heap: &mut Heap, lane: Lane, size: Size, alignment: Alignment) -> Option<(NodeId, Addr)> {
+    let (lane, _) = match heap.ranges.is_wanted(lane) {
+        true => {
+            heap.ranges.tightest(lane, size, alignment, Effort::Quick).filter(|it| !heap.is_precious(it.1 - size))?
+        }
+        false => (Lane::CLEAN, size),
+    };
+    heap.ranges.take_from(lane, size, alignment, Effort::Quick)
+}
+
+/// No event covers what lies in a stream's cache, so that is bounded like the stream's other uncovered bytes.
+fn most_cached(small: &Heap, lane: Lane) -> Size {
+    if lane == Lane::CLEAN { Size::MAX } else { small.ranges.share_of_bound(lane) }
 }

@@ -17,6 +17,8 @@ const FIRST_DEPTH: usize = 4;
 /// segment back from the driver, and their free mostly waits anyway.
 const DEPTH_WITH_PAGES: usize = 512;
 const DEPTH_WITH_SEGMENTS: usize = 32;
+const OVERFLOWS_PER_HALVING: u32 = 1 << 14;
+const MOST_HALVINGS: u32 = 5;
 const BATCH: usize = 16;
 /// From this size on, a block of one of the next few classes will do.
 const LOOSE_FROM: Size = Size::kib(64);
@@ -35,6 +37,8 @@ pub struct FreeLists {
     /// How much of the limit is not in use.
     room: Size,
     limit: Size,
+    /// Each `OVERFLOWS_PER_HALVING` of it halve what the limit may rise to. An overflow takes one off.
+    penalty: u32,
     depth: usize,
     has_contended: bool,
     /// Whether an allocation has ever found its class empty. If none has, the thread only frees on this stream, as a
@@ -46,10 +50,11 @@ pub struct FreeLists {
 }
 
 impl FreeLists {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: Source, most: Size) -> Self {
         Self {
-            room: FIRST_LIMIT,
-            limit: FIRST_LIMIT,
+            room: FIRST_LIMIT.min(most),
+            limit: FIRST_LIMIT.min(most),
+            penalty: 0,
             depth: if source == Source::Pages { DEPTH_WITH_PAGES } else { DEPTH_WITH_SEGMENTS },
             has_contended: false,
             has_missed: false,
@@ -133,13 +138,16 @@ impl FreeLists {
 
     /// `small` is the part of `held` that is for small blocks. They raise the limit no further than to `most`.
     pub fn note_pool_size(&mut self, held: Size, small: Size, most: Size) {
-        self.raise_limit((held / POOL_PER_CACHE).max(small / SMALL_HEAP_PER_CACHE).max(FIRST_LIMIT).min(most));
+        self.penalty = self.penalty.saturating_sub(1);
+        let earned = (held / POOL_PER_CACHE).max(small / SMALL_HEAP_PER_CACHE).max(FIRST_LIMIT);
+        self.raise_limit(Size(earned.0 >> self.penalty.div_ceil(OVERFLOWS_PER_HALVING)).min(most));
     }
 
-    /// Gives up the room that is not in use, unless threads have contended.
+    /// Gives up the room that is not in use, and half of what it may earn again, unless threads have contended.
     pub fn shrink(&mut self) {
         if !self.has_contended {
             self.limit -= std::mem::take(&mut self.room);
+            self.penalty = (self.penalty + OVERFLOWS_PER_HALVING).min(MOST_HALVINGS * OVERFLOWS_PER_HALVING);
         }
     }
 
