@@ -1,10 +1,12 @@
 //! Lists of free ranges by size, 32 to each doubling, with bitmaps that find the next list in constant time.
 
+use std::ops::Index;
+
 use super::alignment::Alignment;
 use super::cover::Cover;
 use super::effort::Effort;
-use super::node::{Lane, NodeId};
-use super::nodes::Nodes;
+use super::node::{Lane, Node, NodeId};
+use super::nodes::{Nodes, Table};
 use crate::base::{ALIGNMENT, MAX_SIZE, Size};
 
 const PER_DOUBLING: usize = 32;
@@ -55,7 +57,13 @@ impl Bins {
 
     /// A range that holds `size` with little to spare.
     #[inline(always)]
-    pub fn find(&self, nodes: &Nodes, size: Size, alignment: Alignment, effort: Effort) -> Option<NodeId> {
+    pub fn find(
+        &self,
+        nodes: &impl Index<NodeId, Output = Node>,
+        size: Size,
+        alignment: Alignment,
+        effort: Effort,
+    ) -> Option<NodeId> {
         let mut bin = bin_of(size);
         loop {
             bin = self.occupied_from(bin)?;
@@ -101,12 +109,12 @@ impl Bins {
     }
 
     #[inline(always)]
-    pub fn link(&mut self, nodes: &mut Nodes, id: NodeId) {
+    pub fn link(&mut self, nodes: &mut Table, id: NodeId) {
         self.link_in(nodes, id, bin_of(nodes[id].size));
     }
 
     #[inline(always)]
-    fn link_in(&mut self, nodes: &mut Nodes, id: NodeId, bin: usize) {
+    fn link_in(&mut self, nodes: &mut Table, id: NodeId, bin: usize) {
         let bin = bin % BINS;
         let head = std::mem::replace(&mut self.heads[bin], id);
         let node = &mut nodes[id];
@@ -116,7 +124,7 @@ impl Bins {
     }
 
     #[inline(always)]
-    pub fn unlink(&mut self, nodes: &mut Nodes, id: NodeId) {
+    pub fn unlink(&mut self, nodes: &mut Table, id: NodeId) {
         let node = &nodes[id];
         let (bin, previous, next) = (usize::from(node.bin) % BINS, node.previous, node.next);
         nodes[next].previous = previous;
@@ -132,7 +140,7 @@ impl Bins {
 
     /// Moves a range whose size has changed to its new list, if that is another.
     #[inline(always)]
-    pub fn relink(&mut self, nodes: &mut Nodes, id: NodeId) {
+    pub fn relink(&mut self, nodes: &mut Table, id: NodeId) {
         let bin = bin_of(nodes[id].size);
         if bin != usize::from(nodes[id].bin) {
             self.unlink(nodes, id);

@@ -28,26 +28,65 @@ impl Nodes {
         self.all.len()
     }
 
-    /// A node for the caller to fill in.
     #[inline(always)]
-    pub fn add(&mut self) -> NodeId {
-        let id = if self.unused == NodeId::NONE { self.extend() } else { self.unused };
-        self.unused = self[id].next;
-        id
+    pub fn table(&mut self) -> Table<'_> {
+        Table { all: &mut self.all, unused: &mut self.unused }
+    }
+
+    /// A table to which one node can be added.
+    #[inline(always)]
+    pub fn roomy_table(&mut self) -> Table<'_> {
+        if self.unused == NodeId::NONE {
+            self.extend();
+        }
+        self.table()
     }
 
     #[cold]
-    fn extend(&mut self) -> NodeId {
-        let id = NodeId(self.all.len().try_into().expect("fewer than 2^32 ranges"));
+    #[inline(never)]
+    fn extend(&mut self) {
+        self.unused = NodeId(self.all.len().try_into().expect("fewer than 2^32 ranges"));
         self.all.push(Node::UNUSED);
+    }
+}
+
+/// The nodes, borrowed for one change. Their address and number then stay in registers, across writes to any of them.
+pub(super) struct Table<'a> {
+    all: &'a mut [Node],
+    unused: &'a mut NodeId,
+}
+
+impl Table<'_> {
+    /// A node for the caller to fill in.
+    #[inline(always)]
+    pub fn add(&mut self) -> NodeId {
+        let id = *self.unused;
+        debug_assert!(id != NodeId::NONE);
+        *self.unused = self[id].next;
         id
     }
 
     #[inline(always)]
     pub fn remove(&mut self, id: NodeId) {
-        let next = std::mem::replace(&mut self.unused, id);
+        let next = std::mem::replace(self.unused, id);
         let node = &mut self[id];
         (node.lane, node.next) = (Lane::UNUSED, next);
+    }
+}
+
+impl Index<NodeId> for Table<'_> {
+    type Output = Node;
+
+    #[inline(always)]
+    fn index(&self, id: NodeId) -> &Node {
+        &self.all[id.0 as usize]
+    }
+}
+
+impl IndexMut<NodeId> for Table<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.all[id.0 as usize]
     }
 }
 

@@ -6,7 +6,7 @@ use super::cover::Merging;
 use super::effort::Effort;
 use super::journal::Journal;
 use super::node::{Core, Lane, Node, NodeId, Tick};
-use super::nodes::Nodes;
+use super::nodes::{Nodes, Table};
 use crate::base::{Addr, Size};
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl std::ops::Index<NodeId> for Ranges {
 impl Ranges {
     /// Adds a span as one taken range. It never merges with another span.
     pub fn add_span(&mut self, start: Addr, size: Size, least: Size) -> NodeId {
-        let id = self.nodes.add();
+        let id = self.nodes.roomy_table().add();
         self.nodes[id] = Node::taken(start, size, least);
         id
     }
@@ -52,7 +52,7 @@ impl Ranges {
     /// Forgets a taken range that is a whole span.
     pub fn remove_span(&mut self, id: NodeId) {
         debug_assert!(self.is_whole_span(id) && self[id].lane == Lane::TAKEN);
-        self.nodes.remove(id);
+        self.nodes.table().remove(id);
     }
 
     /// Lets requests of any size use a taken range, once it is freed.
@@ -107,19 +107,20 @@ impl Ranges {
         effort: Effort,
     ) -> Option<(NodeId, Addr)> {
         let bins = self.lanes.get_mut(lane.0 as usize)?;
-        let free = bins.find(&self.nodes, size, alignment, effort)?;
-        let start = self.nodes[free].start;
+        let mut nodes = self.nodes.roomy_table();
+        let free = bins.find(&nodes, size, alignment, effort)?;
+        let start = nodes[free].start;
         if alignment.padding(start) != Size::ZERO {
             let start = start + alignment.padding(start);
             return Some((self.take_part(free, start, size), start));
         }
-        Some((self.journal.note(split(&mut self.nodes, bins, &mut self.uncovered, free, size)), start))
+        Some((self.journal.note(split(&mut nodes, bins, &mut self.uncovered, free, size)), start))
     }
 
     /// Takes the first `size` bytes of a free range. The rest keeps its node, lane and tick.
     pub fn take_front(&mut self, id: NodeId, size: Size) -> NodeId {
-        let lane = self[id].lane;
-        self.journal.note(split(&mut self.nodes, &mut self.lanes[lane.0 as usize], &mut self.uncovered, id, size))
+        let bins = &mut self.lanes[self.nodes[id].lane.0 as usize];
+        self.journal.note(split(&mut self.nodes.roomy_table(), bins, &mut self.uncovered, id, size))
     }
 
     pub fn take_whole(&mut self, id: NodeId) -> NodeId {
@@ -149,8 +150,9 @@ impl Ranges {
             self.put(id, lane, tick);
             return;
         };
-        let Node { before, after, size, .. } = self.nodes[id];
-        let (below, above) = (&self.nodes[before], &self.nodes[after]);
+        let mut nodes = self.nodes.table();
+        let Node { before, after, size, .. } = nodes[id];
+        let (below, above) = (&nodes[before], &nodes[after]);
         let joins = [below.lane == lane, above.lane == lane];
         if lane != Lane::CLEAN {
             let covered = bins.cover.tick;
@@ -164,13 +166,13 @@ impl Ranges {
             bins.cover.uncovered += size;
             self.uncovered += size;
         }
-        self.journal.note(merge(&mut self.nodes, bins, id, lane, tick, joins));
+        self.journal.note(merge(&mut nodes, bins, id, lane, tick, joins));
     }
 
     #[inline(never)]
     fn put_joining(&mut self, id: NodeId, lane: Lane, tick: Tick, merging: Merging) -> NodeId {
         self.open_lane(lane, tick);
-        let (nodes, bins) = (&mut self.nodes, &mut self.lanes[lane.0 as usize]);
+        let (nodes, bins) = (&mut self.nodes.table(), &mut self.lanes[lane.0 as usize]);
         let (freed, cover) = (nodes[id], &bins.cover);
         let (mut core, mut counted) = (cover.core_of(&Node { tick, core: Core::NONE, ..freed }), Size::ZERO);
         let joins = [freed.before, freed.after].map(|neighbour| {
@@ -208,7 +210,7 @@ impl Ranges {
         (node.lane, node.tick, node.core) = (lane, tick, Core::NONE);
         bins.cover.uncovered += bins.cover.share(node);
         self.uncovered += bins.cover.share(node);
-        bins.link(&mut self.nodes, id);
+        bins.link(&mut self.nodes.table(), id);
         self.journal.note(id)
     }
 }
@@ -405,7 +407,7 @@ impl Ranges {
 
 /// Takes the first `size` bytes of a free range in `bins`.
 #[inline(always)]
-fn split(nodes: &mut Nodes, bins: &mut Bins, uncovered: &mut Size, free: NodeId, size: Size) -> NodeId {
+fn split(nodes: &mut Table, bins: &mut Bins, uncovered: &mut Size, free: NodeId, size: Size) -> NodeId {
     debug_assert!(nodes[free].lane != Lane::TAKEN && (Size(1)..=nodes[free].size).contains(&size));
     let rest = &mut nodes[free];
     if rest.tick > bins.cover.tick {
@@ -439,7 +441,7 @@ fn split(nodes: &mut Nodes, bins: &mut Bins, uncovered: &mut Size, free: NodeId,
 /// Frees a taken range into `lane`, whose bins these are, together with the neighbours that it joins. The merged range has
 /// the core of the upper one, or else of the lower.
 #[inline(always)]
-fn merge(nodes: &mut Nodes, bins: &mut Bins, freed: NodeId, lane: Lane, tick: Tick, joins: [bool; 2]) -> NodeId {
+fn merge(nodes: &mut Table, bins: &mut Bins, freed: NodeId, lane: Lane, tick: Tick, joins: [bool; 2]) -> NodeId {
     debug_assert!(nodes[freed].lane == Lane::TAKEN);
     let (Node { before, after, .. }, [joins_before, joins_after]) = (nodes[freed], joins);
     let kept = if joins_after {
@@ -470,7 +472,7 @@ fn merge(nodes: &mut Nodes, bins: &mut Bins, freed: NodeId, lane: Lane, tick: Ti
 
 /// Extends `kept` downwards over `gone`, which is in no list and was freed at `tick`.
 #[inline(always)]
-fn absorb_before(nodes: &mut Nodes, kept: NodeId, gone: NodeId, tick: Tick) {
+fn absorb_before(nodes: &mut Table, kept: NodeId, gone: NodeId, tick: Tick) {
     let Node { start, size, before, .. } = nodes[gone];
     let node = &mut nodes[kept];
     (node.start, node.size, node.tick, node.before) = (start, node.size + size, node.tick.max(tick), before);

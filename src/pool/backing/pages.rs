@@ -20,7 +20,9 @@ pub const LARGEST_PAGE: Size = Size::mib(32);
 const PAGES_PER_POOL: u64 = 512;
 const PAGES_PER_REQUEST: u64 = 8;
 const PAGES_PER_LIMIT: u64 = 768;
-/// Unless memory is short, a stitch is only for a block this large, and must save this share of it.
+/// Unless memory is short or the pool is this far past its slack, a stitch is only for a block this large. It must save
+/// this share of the block.
+const EXCESS_FOR_ANY_STITCH: Size = Size::mib(16);
 const SMALLEST_STITCH: Size = Size::mib(32);
 const STITCHED_PER_SAVED: u64 = 32;
 
@@ -58,6 +60,7 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
     }
     let held = state.held(Kind::Device);
     let allowed = state.allowed(Kind::Device, need.size).saturating_sub(held);
+    let excess = state.excess(Kind::Device, need.size);
     let spare = if fit == Fit::Roomy { allowed.min(budget.room()) } else { Size::ZERO };
     let leeway = Leeway::new(budget.capacity(), state.heaps()[id].extents.risk());
     let heap = state.heap_mut(id);
@@ -70,7 +73,8 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
     }
     let Some((mut missing, hole)) = best else { return Step::Reserve(guarded.unwrap_or_default()) };
 
-    if missing > spare && id.is_large() && (fit == Fit::Tight || need.size >= SMALLEST_STITCH) {
+    let may_stitch = fit == Fit::Tight || need.size >= SMALLEST_STITCH || excess > EXCESS_FOR_ANY_STITCH;
+    if missing > spare && id.is_large() && may_stitch {
         let vacancies = Vacancies::of(heap, need.lane(), need.size);
         let (pages, idle) = enough_of(vacancies.pages(heap), need.size);
         let lacking = need.size.saturating_sub(idle).round_up(PAGE_GRAIN);

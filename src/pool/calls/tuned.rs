@@ -52,10 +52,9 @@ pub(super) fn free_async_if(address: Address, handle: StreamHandle, capture: Cap
     // SAFETY: as for an allocation. `announce` may close the cache, so it comes last, with a stream of its own.
     let cache = unsafe { lookup::presumed_cache(handle, capture) }?;
     let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
-    match cache.free(Addr(address))? {
-        Freed::Quietly => {}
-        Freed::PastBound => announce(cache.pool, stream.clone(), handle),
-        Freed::Withheld(node) => cache_and_announce(cache.pool, stream.clone(), handle, cache.large_heap(), node),
+    let freed = cache.free(Addr(address))?;
+    if freed != Freed::Quietly {
+        announce(cache.pool, stream.clone(), handle, cache.large_heap(), freed);
     }
     Some(())
 }
@@ -73,14 +72,16 @@ pub fn free_async_outlined(address: Address, handle: StreamHandle) -> Option<()>
 }
 
 #[cold]
-fn announce(pool: &Pool, stream: Arc<Stream>, handle: StreamHandle) {
-    if pool.announce(&stream, handle) == Coverage::Uncovered {
+#[inline(never)]
+fn announce(pool: &Pool, stream: Arc<Stream>, handle: StreamHandle, large_heap: HeapId, freed: Freed) {
+    if let Freed::Withheld(node) = freed {
+        cache_and_announce(pool, stream, handle, large_heap, node);
+    } else if pool.announce(&stream, handle) == Coverage::Uncovered {
         local::forget(&stream);
     }
 }
 
 /// The stream was only presumed. A dead one can record nothing, so the block goes to the one that has its handle now.
-#[cold]
 fn cache_and_announce(pool: &Pool, presumed: Arc<Stream>, handle: StreamHandle, heap: HeapId, node: NodeId) {
     let heir = || {
         local::forget(&presumed);

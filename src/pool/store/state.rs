@@ -165,9 +165,9 @@ impl State {
     }
 
     fn bound_uncovered(&mut self) {
-        let held = self.held(Kind::Device);
+        let (held, streams) = (self.held(Kind::Device), self.lanes.count());
         for (id, heap) in self.heaps.on_device() {
-            heap.ranges.set_most_uncovered(slack::most_uncovered(heap.extents.size(), id.is_large(), held));
+            heap.ranges.set_most_uncovered(slack::most_uncovered(heap.extents.size(), id.is_large(), held, streams));
         }
     }
 

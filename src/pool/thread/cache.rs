@@ -181,9 +181,12 @@ impl ThreadCache {
     ) -> Allocated {
         let mut state = self.lock_pool(&section);
         let heap = state.heap_mut(home.heap());
-        let own = (!heap.ranges.is_wanted(self.lane))
-            .then(|| heap.ranges.take_from(self.lane, size, alignment, Effort::Quick));
-        let (node, address) = own.flatten().or_else(|| take_shared(heap, self.lane, size, alignment))?;
+        let is_own_first = !heap.ranges.is_wanted(self.lane);
+        let own = if is_own_first { heap.ranges.take_from(self.lane, size, alignment, Effort::Quick) } else { None };
+        let (node, address) = match own {
+            Some(own) => own,
+            None => take_shared(heap, self.lane, size, alignment).map(|node| (node, heap.ranges[node].start))?,
+        };
         self.counters.allocated(size);
         let was_contended = state.was_contended();
         self.unlock_pool(state, &section);
@@ -304,14 +307,14 @@ impl ThreadCache {
 /// A wanted lane cuts a precious range only on the general path, which first looks for gaps that have finished.
 #[cold]
 #[inline(never)]
-fn take_shared(heap: &mut Heap, lane: Lane, size: Size, alignment: Alignment) -> Option<(NodeId, Addr)> {
+fn take_shared(heap: &mut Heap, lane: Lane, size: Size, alignment: Alignment) -> Option<NodeId> {
     let (lane, _) = match heap.ranges.is_wanted(lane) {
         true => {
             heap.ranges.tightest(lane, size, alignment, Effort::Quick).filter(|it| !heap.is_precious(it.1 - size))?
         }
         false => (Lane::CLEAN, size),
     };
-    heap.ranges.take_from(lane, size, alignment, Effort::Quick)
+    heap.ranges.take_from(lane, size, alignment, Effort::Quick).map(|(node, _)| node)
 }
 
 /// No event covers what lies in a stream's cache, so that is bounded like the stream's other uncovered bytes.
