@@ -42,3 +42,22 @@ impl Cover {
         if range.tick > self.tick { range.core } else { Core::within(range.start, range.end()) }
     }
 }
+
+/// Which lanes have been covered since someone last looked for what they have finished.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum News {
+    #[default]
+    None,
+    From(Lane),
+    FromSeveral,
+}
+
+impl News {
+    pub fn add(&mut self, lane: Lane) {
+        *self = if self.has_any_beside(lane) { Self::FromSeveral } else { Self::From(lane) };
+    }
+
+    pub fn has_any_beside(self, lane: Lane) -> bool {
+        self != Self::None && self != Self::From(lane)
+    }
+}

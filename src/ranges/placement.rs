@@ -2,7 +2,7 @@
 
 use super::alignment::Alignment;
 use super::bins::Bins;
-use super::cover::Merging;
+use super::cover::{Merging, News};
 use super::effort::Effort;
 use super::journal::Journal;
 use super::node::{Core, Lane, Node, NodeId, Tick};
@@ -18,6 +18,7 @@ pub struct Ranges {
     /// The uncovered bytes of all lanes, and how many there may be.
     uncovered: Size,
     most_uncovered: Size,
+    news: News,
     journal: Journal,
 }
 
@@ -252,6 +253,16 @@ impl Ranges {
         let most_if_wanted = (self.most_uncovered / WANTED_LANES_PER_BOUND).max(least);
         cover.most = if merging == Merging::Always { Size::MAX } else { most_if_wanted };
         (cover.tick, cover.merging) = (now, merging);
+        self.news.add(lane);
+    }
+
+    /// Whether another lane has been covered since `clear_news`.
+    pub fn has_news_for(&self, lane: Lane) -> bool {
+        self.news.has_any_beside(lane)
+    }
+
+    pub fn clear_news(&mut self) {
+        self.news = News::None;
     }
 
     /// Notes that the event could not be recorded after all.

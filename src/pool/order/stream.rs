@@ -4,7 +4,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::time::Instant;
 
 use super::context::Context;
 use super::progress::Progress;
@@ -196,14 +195,6 @@ impl Stream {
             self.collect(&mut timeline);
         }
         self.finished()
-    }
-
-    /// Polls until its events have finished, but no longer than until `deadline`.
-    pub fn poll_until(&self, deadline: Instant) {
-        let has_events = || self.timeline.try_lock().is_some_and(|timeline| !timeline.is_empty());
-        while has_events() && Instant::now() < deadline {
-            self.poll();
-        }
     }
 
     fn collect(&self, timeline: &mut Timeline) {

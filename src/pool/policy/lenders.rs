@@ -1,7 +1,6 @@
 //! A need's lenders are the other streams that have freed memory which could serve it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::dispose::{dispose, unpark};
 use crate::base::{Result, Size};
@@ -17,8 +16,6 @@ use crate::ranges::{Effort, NodeId, Tick};
 const LENDERS_AT_ONCE: usize = 8;
 /// After all lenders were asked in vain, the pool grows by this share before they are all asked again.
 const HELD_PER_UNASKED_GROWTH: u64 = 32;
-/// An idle stream's event is seen to finish within this, and a growth or a stitch costs far more.
-const PATIENCE: Duration = Duration::from_micros(20);
 
 fn lenders(pool: &Pool, need: &Need) -> Vec<Arc<Stream>> {
     let state = pool.lock();
@@ -56,7 +53,7 @@ pub fn gather(pool: &Pool, need: &Need) {
 pub fn would_cut_precious(state: &State, need: &Need) -> bool {
     need.heap().map(|heap| &state.heaps()[heap]).filter(|heap| heap.ranges.is_wanted(need.lane())).is_some_and(|heap| {
         let tightest = heap.ranges.tightest(need.lane(), need.size, need.alignment, Effort::Quick);
-        tightest.is_some_and(|(_, size)| heap.is_precious(size - need.size))
+        tightest.is_some_and(|(_, size)| heap.should_look_for_gaps(need.lane(), size - need.size))
     })
 }
 
@@ -64,6 +61,7 @@ pub fn would_cut_precious(state: &State, need: &Need) -> bool {
 pub fn open_gaps(pool: &Pool, need: &Need) {
     let (Some(heap), Some((own, _))) = (need.heap(), need.stream) else { return };
     let mut state = pool.lock();
+    state.heap_mut(heap).ranges.clear_news();
     let mut lanes_left = state.lanes_mut().count().min(LENDERS_AT_ONCE * LENDERS_AT_ONCE);
     let mut streams = state.next_lenders(heap, own.lane, LENDERS_AT_ONCE, &mut lanes_left);
     drop(state);
@@ -126,9 +124,8 @@ pub fn search_harder(pool: &Pool, need: &Need) -> Option<Block> {
     }
     unpark(pool);
     if let Some(heap) = need.heap().filter(|_| has_others) {
-        let deadline = Instant::now() + if heap.is_large() { PATIENCE } else { Duration::ZERO };
+        // The search has just asked the driver about their events.
         for stream in lenders(pool, need) {
-            stream.poll_until(deadline);
             let mut state = pool.lock();
             let ranges = &mut state.heap_mut(heap).ranges;
             ranges.settle(stream.lane, stream.finished());

@@ -89,9 +89,10 @@ impl Heap {
         self.ranges.put_freed(node, stream.map_or(Lane::CLEAN, |stream| stream.lane), tick);
     }
 
-    /// Whether a range of this size is worth keeping whole for a large block.
-    pub fn is_precious(&self, range: Size) -> bool {
-        range > (self.extents.size() / HEAP_PER_PRECIOUS).max(LEAST_PRECIOUS)
+    /// Whether `lane` should look for gaps that others have finished with, before it cuts a block from a range with this
+    /// much to spare. Such a range is better kept whole for a large block.
+    pub fn should_look_for_gaps(&self, lane: Lane, spare: Size) -> bool {
+        self.ranges.has_news_for(lane) && spare > (self.extents.size() / HEAP_PER_PRECIOUS).max(LEAST_PRECIOUS)
     }
 
     /// The hole where the least must be mapped for a range of `size` that `lane` may use, and how much that is.

@@ -304,16 +304,15 @@ impl ThreadCache {
     }
 }
 
-/// A wanted lane cuts a precious range only on the general path, which first looks for gaps that have finished.
+/// From the clean lane; for a wanted lane, from that or its own, whichever fits better.
 #[cold]
 #[inline(never)]
-fn take_shared(heap: &mut Heap, lane: Lane, size: Size, alignment: Alignment) -> Option<NodeId> {
-    let (lane, _) = match heap.ranges.is_wanted(lane) {
-        true => {
-            heap.ranges.tightest(lane, size, alignment, Effort::Quick).filter(|it| !heap.is_precious(it.1 - size))?
-        }
-        false => (Lane::CLEAN, size),
-    };
+fn take_shared(heap: &mut Heap, own: Lane, size: Size, alignment: Alignment) -> Option<NodeId> {
+    let mut lane = Lane::CLEAN;
+    if heap.ranges.is_wanted(own) {
+        let tightest = heap.ranges.tightest(own, size, alignment, Effort::Quick);
+        (lane, _) = tightest.filter(|&(_, range)| !heap.should_look_for_gaps(own, range - size))?;
+    }
     heap.ranges.take_from(lane, size, alignment, Effort::Quick).map(|(node, _)| node)
 }
 
