@@ -149,6 +149,7 @@ CASE(cpp_redirect_exports_a_block_among_others, "gpu") {
 }
 
 CASE(cpp_redirect_follows_a_memory_pools_access, "gpu") {
+  cu::open();
   int devices;
   OK(cudaGetDeviceCount(&devices));
   cudaMemPool_t memory_pool;

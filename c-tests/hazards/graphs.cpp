@@ -41,6 +41,19 @@ CASE(free_on_a_capturing_stream, "sim gpu backings") {
   });
 }
 
+CASE(graph_gives_back_a_block_of_another_pool, "sim gpu") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *block = allocate(request(POOL_KIND_SYSTEM, MiB));
+  OK(cu::StreamBeginCapture(stream, cu::capture_global));
+  give_on(stream, block);
+  const cu::GraphExec graph = finish_capture(stream);
+  CHECK_EQ(stats(POOL_KIND_SYSTEM).graph_bytes, MiB);
+  OK(cu::GraphExecDestroy(graph));
+  CHECK(pool_empties_soon());
+  CHECK_EQ(stats(POOL_KIND_SYSTEM).held_bytes, 0);
+}
+
 CASE(graph_keeps_its_scratch_blocks, "sim gpu backings") {
   cu::open();
   set_limit(POOL_LIMIT_HELD, 128 * MiB);

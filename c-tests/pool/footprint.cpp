@@ -147,6 +147,20 @@ CASE(finished_memory_is_reused_whichever_stream_freed_it, "sim gpu") {
   CHECK_LE(device_stats().peak_held_bytes, (GiB + 4 * MiB) * 1.1 + 64 * MiB);
 }
 
+CASE(large_free_on_a_recycled_handle_is_not_stranded, "sim") {
+  cu::open();
+  const cu::Stream other = new_stream(), dead = new_stream();
+  age(dead);
+  void *block = take_on(dead, GiB);
+  OK(cu::StreamDestroy(dead));
+  const cu::Stream heir = new_stream();
+  CHECK_EQ(heir, dead);
+  give_on(heir, block);
+  OK(cu::StreamSynchronize(heir));
+  take_on(other, GiB);
+  CHECK_LE(device_stats().peak_held_bytes, GiB + 64 * MiB);
+}
+
 CASE(block_that_a_dead_stream_used_is_reused, "sim gpu preload recent") {
   if (!preloaded()) OK(pool_set_option("FREE", "wait"));
   cu::open();

@@ -15,9 +15,6 @@ pub struct Capture {
     graph: CUgraph,
 }
 
-/// Set on a thread of the driver's, so no test's scheduler can switch at it.
-pub type GoneFlag = std::sync::atomic::AtomicBool;
-
 /// Runs on a thread of the driver's, and may not call CUDA.
 type WhenGone = Box<dyn FnOnce() + Send>;
 

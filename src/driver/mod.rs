@@ -20,7 +20,7 @@ use crate::base::{Code, Error, PerProcess, Result, rank};
 pub use array::ArrayShape;
 pub use context::{ContextHandle, ContextId, Entered};
 pub use dropped::{OrCount, dropped_errors};
-pub use graph::{Capture, GoneFlag, Relaxed as RelaxedMode};
+pub use graph::{Capture, Relaxed as RelaxedMode};
 pub use mapping::{PAGE_GRAIN, PageHandle};
 pub use memory::IpcHandle;
 pub use stream::{Event, StreamHandle, StreamId};

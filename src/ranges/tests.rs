@@ -7,6 +7,8 @@ use super::*;
 use crate::base::{ALIGNMENT, Addr, Size};
 
 const CELLS: usize = 1500;
+const STREAMS: [Lane; 2] = [Lane::FIRST_STREAM, Lane(Lane::FIRST_STREAM.0 + 1)];
+const LANES: [Lane; 3] = [Lane::CLEAN, STREAMS[0], STREAMS[1]];
 const BASE: Addr = Addr(1 << 40);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,14 +29,14 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let lane = || (1..4u32).prop_map(Lane);
+    let (lane, stream) = (|| prop::sample::select(&LANES), || prop::sample::select(&STREAMS));
     prop_oneof![
         6 => (lane(), 1..190u64).prop_map(|(lane, cells)| Step::Take(lane, cells)),
         1 => (lane(), 0..8u64).prop_map(|(lane, skip)| Step::TakePart(lane, skip)),
         6 => (any::<usize>(), lane(), any::<bool>()).prop_map(|(which, lane, merge)| Step::Put(which, lane, merge)),
-        1 => (2..4u32, 0..20u64).prop_map(|(lane, age)| Step::Settle(Lane(lane), age)),
+        1 => (stream(), 0..20u64).prop_map(|(lane, age)| Step::Settle(lane, age)),
         1 => lane().prop_map(Step::Fuse),
-        2 => (2..4u32, any::<bool>()).prop_map(|(lane, works)| Step::Cover(Lane(lane), works)),
+        2 => (stream(), any::<bool>()).prop_map(|(lane, works)| Step::Cover(lane, works)),
     ]
 }
 
@@ -46,7 +48,7 @@ fn cells(node: &Node) -> std::ops::Range<usize> {
 fn check(ranges: &Ranges, shadow: &[Cell]) {
     ranges.check();
     let mut covered = 0;
-    for lane in (1..4).map(Lane) {
+    for lane in LANES {
         for node in ranges.free_in(lane).map(|id| &ranges[id]) {
             covered += cells(node).len();
             for &cell in &shadow[cells(node)] {
@@ -116,7 +118,7 @@ proptest! {
         for id in live {
             ranges.put(id, Lane::CLEAN, Tick::START);
         }
-        (2..4).for_each(|lane| ranges.settle(Lane(lane), Tick::END));
+        STREAMS.into_iter().for_each(|lane| ranges.settle(lane, Tick::END));
         let whole = ranges.take(Lane::CLEAN, ALIGNMENT * CELLS as u64, Alignment::Any, Effort::Quick);
         prop_assert!(whole.is_some_and(|id| ranges.is_whole_span(id)));
     }

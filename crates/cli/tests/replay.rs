@@ -79,8 +79,11 @@ fn the_backing_decides_whether_gaps_can_be_reused() {
         writeln!(trace, "free,{pointer:#x},0").unwrap();
     }
     trace.push_str("allocate,0x9,209715200\n");
-    replay(&trace, &["--limit", "300M", "--backing", "pages"], 0);
-    replay(&trace, &["--limit", "300M", "--backing", "segments"], 1);
+    let held = |backing| replay(&trace, &["--backing", backing], 0)["peak_held_bytes"].as_u64().unwrap() >> 20;
+    assert!(held("pages") < 300);
+    assert_eq!(held("segments"), 256 + 200);
+    // So near a limit, the large segment admits no small block.
+    replay(&trace, &["--limit", "300M", "--backing", "segments"], 0);
 }
 
 #[test]

@@ -54,6 +54,7 @@ impl Import {
     /// A segment goes with its context, but pages do not.
     fn unmap(&mut self) -> Result<()> {
         if self.mapping.is_pages() {
+            let _relaxed = self.context.driver.relax()?;
             wait_for_others(self.pool, Some(&self.context), Source::Pages, self.mapping.base)?;
             return self.pool.progress.wait().and_then(|()| self.mapping.unmap());
         }
@@ -143,7 +144,8 @@ pub fn ipc_close(address: Address) -> Result<()> {
         import.opens.swap_remove(at);
         let progress = import.pool.progress;
         drop(imports);
-        return progress.wait();
+        let reopen = |_: &Error| _ = IMPORTS.get().lock().by_address.get_mut(&key).map(|it| it.opens.push(address));
+        return progress.wait().inspect_err(reopen);
     }
     let mut import = imports.remove(key).expect("it has just been found");
     drop(imports);

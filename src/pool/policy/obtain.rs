@@ -15,7 +15,7 @@ use crate::pool::store::block::{Need, Obtained};
 use crate::pool::store::slack::Fit;
 use crate::ranges::Effort;
 
-/// It waits for the GPU only if growth is refused.
+/// It waits for the GPU only if growth is refused, or at the ceiling that `make_room` keeps.
 pub fn obtain(pool: &Pool, need: &Need) -> Result<Obtained> {
     let mut state = pool.lock();
     if lenders::would_cut_precious(&state, need) {

@@ -107,8 +107,7 @@ impl Pool {
         if let Some(graph) = self.lock().parking().graph(capture.id) {
             return Ok(graph);
         }
-        let endings = self.lock().parking().endings();
-        Graph::watch(capture, endings).inspect(|graph| self.lock().parking_mut().add_graph(graph.clone()))
+        Graph::watch(capture).inspect(|graph| self.lock().parking_mut().add_graph(graph.clone()))
     }
 
     /// Records an event behind all that a stream has freed, so that others can see when that has finished.

@@ -85,23 +85,21 @@ impl Parking {
         self.graphs.get(&capture).map(|(graph, _)| graph.clone())
     }
 
-    /// Where a new graph is to report its end.
-    pub fn endings(&self) -> Sender<u64> {
-        self.endings.0.clone()
-    }
-
     pub fn add_graph(&mut self, graph: Graph) {
         self.held_by(graph);
     }
 
     fn held_by(&mut self, graph: Graph) -> &mut Vec<Parked> {
-        &mut self.graphs.entry(graph.capture).or_insert((graph, Vec::new())).1
+        let entry = self.graphs.entry(graph.capture).or_insert_with(|| {
+            graph.report_end_to(self.endings.0.clone());
+            (graph, Vec::new())
+        });
+        &mut entry.1
     }
 
     /// The capture of a graph that is gone, and has not been ended yet.
     pub fn next_gone(&self) -> Option<u64> {
-        // A watch that failed reports too, while its graph lives.
-        self.endings.1.try_iter().find(|capture| self.graphs.get(capture).is_some_and(|(graph, _)| graph.is_gone()))
+        self.endings.1.try_recv().ok()
     }
 
     /// Moves on the blocks of a graph that is gone.
