@@ -35,6 +35,9 @@ EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 OURS = {
     "cudapool": Allocator("cudapool", cases=CASES, isolated=True),
     "cudapool-segments": Allocator("cudapool", {"CUDAPOOL_BACKING": "segments"}, (), isolated=True),
+    "cudapool-segments-wait": Allocator(
+        "cudapool", {"CUDAPOOL_BACKING": "segments", "CUDAPOOL_FREE": "wait"}, (), isolated=True
+    ),
     "cudapool-wait": Allocator("cudapool", {"CUDAPOOL_FREE": "wait"}, BLOCKING_CASES, ()),
     "cudapool-limited": Allocator("cudapool", {}, (), TRACES, isolated=True),
     "cudapool-traced": Allocator("cudapool", {"CUDAPOOL_TRACE": str(TRACE_FILE)}, ("threads-1", "threads-8"), ()),

@@ -19,7 +19,7 @@ from .workloads import WORKLOADS, measure_workload, program_for
 
 BUNDLED = sorted(BENCH.glob("traces/*.csv.gz"))
 SECTIONS = ("allocators", "workloads", "tools")
-BRIEF = ("cudapool", "cudapool-segments", "cudapool-wait", *PEERS, *MANY_STREAMS, "blocking")
+BRIEF = ("cudapool", "cudapool-segments", "cudapool-segments-wait", "cudapool-wait", *PEERS, *MANY_STREAMS, "blocking")
 NAMES = f"""names for --only:
   sections    {" ".join(SECTIONS)} (tools needs no GPU, and runs only if named)
   allocators  {" ".join(ALLOCATORS)}
