@@ -65,7 +65,8 @@ pub unsafe fn create(driver: impl Fn() -> Status, out: *mut MemoryPool, properti
 /// Its live blocks stay valid, and keep the ledger.
 pub fn destroy(driver: impl Fn() -> Status, handle: MemoryPool) -> Status {
     let Some(ledger) = ledgers::find(handle) else { return set_current(driver) };
-    if driver::default_memory_pool(ledger.device()) == Some(handle) {
+    // The driver will refuse a default memory pool, and any in a forked child.
+    if driver::default_memory_pool(ledger.device()).is_none_or(|default| default == handle) {
         return driver();
     }
     ledgers::unlist(ledger);
