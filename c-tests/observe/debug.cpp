@@ -241,3 +241,20 @@ CASE(debug_poisons_freed_blocks, "sim gpu preload") {
   CHECK(holds(block, 0xCC, size));
   give(block);
 }
+
+CASE(stream_ordered_overruns, "child") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  for (const bool is_freed_in_order : {true, false}) {
+    char *block = static_cast<char *>(take_on(stream, size));
+    fill(block + size, 1, 1, stream);
+    synchronize();
+    is_freed_in_order ? give_on(stream, block) : give(block);
+  }
+}
+
+CASE(debug_finds_overruns_of_stream_ordered_blocks, "sim gpu preload") {
+  const Outcome outcome = debug("stream_ordered_overruns");
+  CHECK_CONTAINS(outcome.output.c_str(), "made 2 findings\n");
+  CHECK_EQ(outcome.status, failed);
+}

@@ -39,7 +39,6 @@ pub struct What(c_int);
 impl What {
     pub const MAPPING: Self = Self(0);
     pub const ARRAY: Self = Self(1);
-    #[allow(dead_code)]
     pub const DRIVER_POOL: Self = Self(2);
     #[allow(dead_code)]
     pub const GRAPHS: Self = Self(3);
