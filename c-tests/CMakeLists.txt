@@ -85,5 +85,6 @@ endif()
 
 add_subdirectory(observe)
 add_subdirectory(preload)
+add_subdirectory(control)
 add_subdirectory(differential)
 add_subdirectory(cpp)

@@ -687,7 +687,7 @@ pool_status pool_context_add(struct CUctx_st *context);
 
 /**
  * Calls `end`, which resets or destroys `context`, or with NULL the primary context of `device`. Meanwhile no other
- * thread enters it on the pool's behalf, as a trim, a peer's free or `CUDAPOOL_IDLE` would. The pool then forgets the
+ * thread enters it on the pool's behalf, as a trim, a peer's free or the helper thread would. The pool then forgets the
  * memory that went with it. It returns the status that `end` returned.
  */
 pool_status pool_context_end(struct CUctx_st *context, int device, pool_status (*end)(void *user), void *user);
@@ -782,6 +782,30 @@ pool_status pool_hook_buffer_id(const void *base, uint64_t *id);
  * Sets what `pool_hook_describe` says of the block at `base`. The driver is not told.
  */
 pool_status pool_hook_note_sync_memops(const void *base, int is_on);
+
+/**
+ * For a call that the driver has refused for lack of memory on `device`. It asks this user's other pooled processes on
+ * that card to give back their caches, and calls `attempt` after each answer, until that no longer runs out of memory.
+ * It returns the last status, or `POOL_ERROR_OUT_OF_MEMORY` if nobody answered.
+ */
+pool_status pool_hook_ask_neighbours(int device, pool_status (*attempt)(void *user), void *user);
+
+/**
+ * How much this user's other pooled processes would give back on `device`, where the driver has `free_bytes` now.
+ * A caller that polls gets an answer that is up to 20 ms old.
+ */
+pool_status pool_hook_neighbours_spare(int device, size_t free_bytes, size_t *out);
+
+/**
+ * Comes before each call that queues work which may wait for a later call, such as a launch. It waits while the helper
+ * thread gives memory back, since behind such work the driver's free would keep that later call out for ever.
+ */
+void pool_hook_launch_begin(void);
+
+/**
+ * Comes after that call.
+ */
+void pool_hook_launch_end(void);
 
 /**
  * The figures of a device's own memory: device memory and arrays. It is cheap, and makes no context.

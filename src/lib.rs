@@ -74,6 +74,8 @@
 mod api;
 mod base;
 pub mod capi;
+#[doc(hidden)]
+pub mod control;
 mod driver;
 mod observe;
 pub mod options;

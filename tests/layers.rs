@@ -7,8 +7,8 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use syn::{Fields, ImplItem, Item, Type, Visibility};
 
 /// From the bottom up.
-const LAYERS: [&str; 10] =
-    ["base", "options", "ranges", "driver", "sharing", "source", "observe", "pool", "api", "capi"];
+const LAYERS: [&str; 11] =
+    ["base", "options", "ranges", "driver", "sharing", "control", "source", "observe", "pool", "api", "capi"];
 const POOL_LAYERS: [&str; 9] =
     ["order", "store", "registry", "thread", "live", "contexts", "backing", "policy", "calls"];
 

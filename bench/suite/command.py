@@ -10,6 +10,8 @@ from pathlib import Path
 
 from . import machine
 from .allocators import ALLOCATORS, CASES, OURS, PEERS, TRACES, measure_allocator
+from .neighbours import PROGRAM as NEIGHBOUR
+from .neighbours import measure_neighbours
 from .programs import BENCH, BUILD, compile_all, find_binaries
 from .results import Results
 from .scripts import MANY_STREAMS, PATTERNS, read_trace, trace_name
@@ -18,10 +20,10 @@ from .tools import measure_tools
 from .workloads import WORKLOADS, measure_workload, program_for
 
 BUNDLED = sorted(BENCH.glob("traces/*.csv.gz"))
-SECTIONS = ("allocators", "workloads", "tools")
+SECTIONS = ("allocators", "workloads", "tools", "neighbours")
 BRIEF = ("cudapool", "cudapool-segments", "cudapool-segments-wait", "cudapool-wait", *PEERS, *MANY_STREAMS, "blocking")
 NAMES = f"""names for --only:
-  sections    {" ".join(SECTIONS)} (tools needs no GPU, and runs only if named)
+  sections    {" ".join(SECTIONS)} (the last two run only if named; tools needs no GPU)
   allocators  {" ".join(ALLOCATORS)}
   cases       {" ".join([*map(trace_name, BUNDLED), *PATTERNS, *CASES])}, and each TRACE's name
   workloads   {" ".join(WORKLOADS)}
@@ -54,10 +56,12 @@ class Selection:
         self.cases = set(narrow(cases, compares))
         self.workloads = narrow(WORKLOADS, "workloads" in only)
         self.tools = "tools" in only
+        self.neighbours = "neighbours" in only
 
     def programs(self) -> set[str]:
         whole = (program_for(name, s) for name in self.workloads for s in WORKLOADS[name])
-        return {ALLOCATORS[name].program for name in self.allocators} | set(filter(None, whole))
+        neighbour = {NEIGHBOUR} if self.neighbours else set()
+        return {ALLOCATORS[name].program for name in self.allocators} | set(filter(None, whole)) | neighbour
 
 
 def prepare_scripts(extra_traces: list[Path], results: Results) -> None:
@@ -101,6 +105,9 @@ def measure(
     if selection.tools:
         with step("tools"):
             measure_tools(binaries, results)
+    if NEIGHBOUR in built:
+        with step("neighbours"):
+            measure_neighbours(binaries, results)
 
 
 def argument_parser() -> argparse.ArgumentParser:
@@ -134,7 +141,7 @@ def main() -> int:
         selection = Selection(only, [*results.scripts, *CASES], arguments.simulate)
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    if not arguments.simulate and (selection.allocators or selection.workloads):
+    if not arguments.simulate and (selection.allocators or selection.workloads or selection.neighbours):
         try:
             results.machine = f"{machine.use_gpu()}; {results.machine}"
         except OSError as error:

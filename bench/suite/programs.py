@@ -105,10 +105,10 @@ def write_pooled_pipeline() -> Path:
 
 def compile_command(program: str, binaries: Path) -> list[str]:
     cudapool = [f"-I{ROOT}/include", *linked(binaries, "cudapool")]
-    source = BENCH / f"allocators/{program}.cpp"
+    source = BENCH / ("workloads" if program == "neighbour" else "allocators") / f"{program}.cpp"
     if source.exists():
         flags = cudapool
-        if program not in ("cudapool", "queries"):
+        if program not in ("cudapool", "queries", "neighbour"):
             # A peer's own copy of a CUDA header must come before the toolkit's.
             flags = {"rmm": rmm_flags, "pytorch": pytorch_flags}.get(program, list)()
             flags += runtime_flags()

@@ -24,6 +24,8 @@ class Results:
     checksums: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     # Subcommand -> trace length -> figures.
     tools: dict[str, dict[str, Figures]] = field(default_factory=dict)
+    # Case of the neighbours section -> figures.
+    neighbours: dict[str, Figures] = field(default_factory=dict)
     # What was not measured -> why.
     absent: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)

@@ -79,6 +79,13 @@ def tool_table(results: Results) -> str:
     return grid("seconds for so many rows", results.tools, ["1M", "10M"], seconds)
 
 
+def neighbour_table(results: Results) -> str:
+    def cell(case: str, figure: str) -> str:
+        return number(results.neighbours[case].get(figure), 0 if figure == "failures" else 2)
+
+    return grid("neighbours", results.neighbours, ["ms", "ns", "failures"], cell)
+
+
 def target_table(results: Results) -> str:
     rows = [["target", "bound", "measured", "verdict", "beside"]]
     label = " (simulated)" if results.simulated else ""
@@ -95,7 +102,7 @@ def target_table(results: Results) -> str:
 def document(results: Results) -> str:
     notes = [f"- Absent: {name}: {reason}" for name, reason in sorted(results.absent.items())]
     notes += [f"- FAILED: {name}: {reason}" for name, reason in results.failed.items()]
-    tables = [*allocator_tables(results), workload_table(results), tool_table(results)]
+    tables = [*allocator_tables(results), workload_table(results), tool_table(results), neighbour_table(results)]
     repeats = max((len(runs) for cases in results.repeats.values() for runs in cases.values()), default=0)
     setting = results.machine + ("; one repeat" if repeats == 1 else "")
     parts = [f"{CAPTION}{setting}.\n\n{text}" for text in tables if text]

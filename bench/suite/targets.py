@@ -145,6 +145,21 @@ def tool_targets(results: Results) -> Iterator[Target]:
             yield Target("report: MB of page for 10M rows", ratio(long.get("page_bytes"), 1e6), "<", 10)
 
 
+def neighbour_targets(results: Results) -> Iterator[Target]:
+    def figure(case: str, name: str) -> float | None:
+        return results.neighbours.get(case, {}).get(name)
+
+    yield Target("turns on one card: failures", figure("turn, preload", "failures"), "<=", 0)
+    turns = (figure(f"turn, {setting}", "ms") for setting in ("preload", "driver"))
+    yield Target("turns on one card: hand-over / driver's", ratio(*turns), "<=", 3)
+    yield Target("unpooled process after 15 s: failures", figure("unpooled after idleness", "failures"), "<=", 0)
+    for setting, bound in {"helper idle": 1.03, "top reading": 1.05}.items():
+        pairs = (figure(f"warm pair, {name}", "ns") for name in (setting, "CONTROL=0"))
+        yield Target(f"warm pair: {setting} / CONTROL=0", ratio(*pairs), "<=", bound)
+    off, on = (figure(f"start and exit, CONTROL={value}", "ms") for value in "01")
+    yield Target("start and exit: ms more with the helper", on - off if on and off else None, "<", 2)
+
+
 def targets(results: Results) -> list[Target]:
     groups = (
         speed_targets,
@@ -154,5 +169,6 @@ def targets(results: Results) -> list[Target]:
         tracing_targets,
         workload_targets,
         tool_targets,
+        neighbour_targets,
     )
     return [target for group in groups for target in group(results)]

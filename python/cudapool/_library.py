@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import operator
+import os
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
@@ -65,6 +66,8 @@ def library() -> ctypes.CDLL:
             function.errcheck = _raise_on_failure
         else:
             function.restype = None
+    if os.environ.get("CUDAPOOL_CONTROL", "").strip().lower() in ("", "auto"):
+        loaded.pool_set_option(b"CONTROL", b"1")
     return loaded
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,9 @@ import pytest
 from simulator import Simulator
 
 os.environ["CUDAPOOL_SIM_DEVICES"] = "2"
+# No other process, and no slow moment, may empty a cache that a test counts on.
+_FOLDER = tempfile.TemporaryDirectory()
+os.environ |= {"CUDAPOOL_CONTROL_DIR": _FOLDER.name, "CUDAPOOL_IDLE": "0"}
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The package's own calls."""
 
 import dataclasses
+import os
 import re
 import subprocess
 import sys
@@ -96,3 +97,18 @@ def test_scopes_nest_and_end_on_an_exception() -> None:
 def test_bad_input_is_named(call: Callable[[], Any], error: type[Exception], words: str) -> None:
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(("setting", "sockets"), [("", 1), ("auto", 1), ("0", 0)])
+@pytest.mark.usefixtures("sim")
+def test_the_helper_is_on_unless_turned_off(
+    tmp_path_factory: pytest.TempPathFactory, setting: str, sockets: int
+) -> None:
+    folder = tmp_path_factory.mktemp("sockets")
+    program = (
+        "import glob, types, cudapool._block; cudapool._block.Block(512, 0, types.SimpleNamespace(ptr=0));"
+        f"print(len(glob.glob('{folder}/*.sock')))"
+    )
+    variables = os.environ | {"CUDAPOOL_CONTROL": setting, "CUDAPOOL_CONTROL_DIR": str(folder)}
+    assert subprocess.check_output([sys.executable, "-c", program], env=variables, text=True) == f"{sockets}\n"
+    assert not list(folder.iterdir())

@@ -47,7 +47,13 @@ impl Code {
 
 /// Why a call failed. One word wide, so that results stay in registers.
 #[derive(Clone, Debug)]
-pub struct Error(Box<(Code, String)>);
+pub struct Error(Box<(Code, String, Refuser)>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Refuser {
+    Pool,
+    Driver,
+}
 
 /// The result of a call to the pool.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -55,7 +61,17 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     #[cold]
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self(Box::new((code, message.into())))
+        Self(Box::new((code, message.into(), Refuser::Pool)))
+    }
+
+    #[cold]
+    pub(crate) fn from_driver(code: Code, message: impl Into<String>) -> Self {
+        Self(Box::new((code, message.into(), Refuser::Driver)))
+    }
+
+    /// Whether the driver is out of memory. What a limit refuses, no other process can help with.
+    pub(crate) fn is_drivers_shortage(&self) -> bool {
+        self.is_out_of_memory() && self.0.2 == Refuser::Driver
     }
 
     /// CUDA's number for this failure.

@@ -4,6 +4,9 @@
 //! Any other thread ends this mode for good before it touches anything: it says so, has the kernel put a memory barrier
 //! into every running thread, and waits for a section in flight. After that barrier, either the newcomer sees the lone
 //! thread's mark, or the lone thread sees that the mode is ending.
+//!
+//! The helper thread comes seldom, so it only *pauses* the mode, by the same steps. The lone thread takes the locks
+//! meanwhile, and has the mode back once the helper holds none.
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -18,15 +21,24 @@ struct Mode {
     /// same `pthread_t` becomes the lone one, which is sound: the first has gone by then.
     owner: AtomicUsize,
     is_in_section: AtomicBool,
+    /// The thread that has paused the mode, or `NOBODY`.
+    guest: AtomicUsize,
+    was_paused: AtomicBool,
 }
 
 /// Unit tests run on many threads, so there the mode is off until one calls `restart`.
-static MODE: Mode =
-    Mode { owner: AtomicUsize::new(if cfg!(test) { ENDED } else { NOBODY }), is_in_section: AtomicBool::new(false) };
+static MODE: Mode = Mode {
+    owner: AtomicUsize::new(if cfg!(test) { ENDED } else { NOBODY }),
+    is_in_section: AtomicBool::new(false),
+    guest: AtomicUsize::new(NOBODY),
+    was_paused: AtomicBool::new(false),
+};
 const NOBODY: usize = 0;
 const BEGINNING: usize = 1;
 const ENDING: usize = 2;
 const ENDED: usize = 3;
+/// Added to the owner during a pause. A `pthread_t` is an address in the lower half.
+const PAUSED: usize = 1 << (usize::BITS - 1);
 
 const MEMBARRIER_PRIVATE_EXPEDITED: libc::c_int = 1 << 3;
 const MEMBARRIER_REGISTER_PRIVATE_EXPEDITED: libc::c_int = 1 << 4;
@@ -87,7 +99,8 @@ impl Section<true> {
         MODE.is_in_section.store(true, Relaxed);
         let section = Self(PhantomData);
         compiler_fence(SeqCst);
-        if MODE.owner.load(Relaxed) != thread.0 {
+        // It acquires what was written during a pause.
+        if MODE.owner.load(Acquire) != thread.0 {
             rarely();
             return None;
         }
@@ -110,7 +123,7 @@ impl<const LONE: bool> Drop for Section<LONE> {
 
 /// Whether no other thread has used the library so far.
 pub fn is_this_thread() -> bool {
-    MODE.owner.load(Acquire) == ThreadId::current().0
+    MODE.owner.load(Acquire) == ThreadId::current().0 && !MODE.was_paused.load(Relaxed)
 }
 
 /// Comes before every use of what a lone section may use without its lock.
@@ -121,11 +134,19 @@ pub fn join() {
     }
 }
 
+/// Makes this the lone thread, unless a thread has used the library already.
+pub fn begin_if_first() {
+    if MODE.owner.load(Acquire) == NOBODY {
+        join();
+    }
+}
+
 #[inline(never)]
 fn join_slowly() {
     let this = ThreadId::current().0;
     match MODE.owner.load(Acquire) {
         owner if owner == this => debug_assert!(!MODE.is_in_section.load(Relaxed), "a lone section joins"),
+        owner if owner & PAUSED != 0 && [owner - PAUSED, MODE.guest.load(Relaxed)].contains(&this) => {}
         NOBODY if MODE.owner.compare_exchange(NOBODY, BEGINNING, AcqRel, Relaxed).is_ok() => begin(this),
         _ => end(),
     }
@@ -153,6 +174,12 @@ pub fn end() {
         Ok(BEGINNING) | Err(_) => return,
         Ok(_) => {}
     }
+    see_section_out();
+    MODE.owner.store(ENDED, Release);
+}
+
+/// The owner must have been changed first. No section is in flight afterwards, and none begins.
+fn see_section_out() {
     // If a seccomp filter installed since `begin` forbids the call, time does the same: no store stays buffered this long.
     if membarrier(MEMBARRIER_PRIVATE_EXPEDITED).is_err() {
         sync::sleep(Duration::from_millis(50));
@@ -160,11 +187,31 @@ pub fn end() {
     while MODE.is_in_section.load(Acquire) {
         sync::sleep(Duration::from_micros(20));
     }
-    MODE.owner.store(ENDED, Release);
+}
+
+/// Lets `work` use the library without ending the mode. Only one thread may do so, and it must keep no lock afterwards.
+pub fn paused<T>(work: impl FnOnce() -> T) -> T {
+    struct Resume(usize);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            MODE.guest.store(NOBODY, Relaxed);
+            // It fails if a third thread has come meanwhile.
+            let _ = MODE.owner.compare_exchange(self.0 + PAUSED, self.0, Release, Relaxed);
+        }
+    }
+    let pause = |owner| (ENDED + 1..PAUSED).contains(&owner).then(|| owner + PAUSED);
+    let _resume = MODE.owner.fetch_update(SeqCst, Acquire, pause).map(|owner| {
+        MODE.guest.store(ThreadId::current().0, Relaxed);
+        MODE.was_paused.store(true, Relaxed);
+        see_section_out();
+        Resume(owner)
+    });
+    work()
 }
 
 /// Lets the next thread or task that takes a spin lock be the lone one. None may be inside the library.
 #[cfg(test)]
 pub fn restart() {
+    MODE.was_paused.store(false, Relaxed);
     MODE.owner.store(NOBODY, Release);
 }

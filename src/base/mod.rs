@@ -11,6 +11,7 @@ pub(crate) mod rank;
 #[cfg(test)]
 pub(crate) mod scheduled;
 mod signals;
+pub(crate) mod socket;
 mod spin;
 pub(crate) mod sync;
 mod units;

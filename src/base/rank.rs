@@ -38,6 +38,8 @@ ranks! {
         Opening,
         /// Which context each pool serves.
         Binding,
+        /// The helper thread's start, and its socket's files.
+        Helper,
         /// A pool's mappings of pages.
         Mapping,
         /// One block that the debug mode watches.

@@ -137,7 +137,7 @@ pub unsafe extern "C" fn pool_context_add(context: *mut CUctx_st) -> pool_status
 }
 
 /// Calls `end`, which resets or destroys `context`, or with NULL the primary context of `device`. Meanwhile no other
-/// thread enters it on the pool's behalf, as a trim, a peer's free or `CUDAPOOL_IDLE` would. The pool then forgets the
+/// thread enters it on the pool's behalf, as a trim, a peer's free or the helper thread would. The pool then forgets the
 /// memory that went with it. It returns the status that `end` returned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_context_end(

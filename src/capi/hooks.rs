@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use super::boundary::{self, Out, guard};
 use super::types::*;
-use crate::base::Address;
+use crate::base::{Address, Bytes, Code, Error, invalid};
 use crate::driver::ContextHandle;
 use crate::pool::{self, Pointee};
 
@@ -111,4 +111,49 @@ pub unsafe extern "C" fn pool_hook_buffer_id(base: *const c_void, id: *mut u64) 
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_hook_note_sync_memops(base: *const c_void, is_on: c_int) -> pool_status {
     guard(|| pool::note_sync_memops(base as Address, is_on != 0))
+}
+
+/// For a call that the driver has refused for lack of memory on `device`. It asks this user's other pooled processes on
+/// that card to give back their caches, and calls `attempt` after each answer, until that no longer runs out of memory.
+/// It returns the last status, or `POOL_ERROR_OUT_OF_MEMORY` if nobody answered.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_hook_ask_neighbours(
+    device: c_int,
+    attempt: Option<unsafe extern "C" fn(user: *mut c_void) -> pool_status>,
+    user: *mut c_void,
+) -> pool_status {
+    guard(|| {
+        let attempt = attempt.ok_or_else(|| invalid("the argument `attempt` is NULL"))?;
+        let mut refusal = Some(Code::OUT_OF_MEMORY.0);
+        // SAFETY: the header's rules.
+        let attempt = || match refusal.take().unwrap_or_else(|| unsafe { attempt(user) }) {
+            POOL_SUCCESS => Ok(()),
+            status => Err(Error::from_driver(Code(status), format!("the driver's call failed with status {status}"))),
+        };
+        pool::with_neighbours_help(boundary::device(device), attempt)
+    })
+}
+
+/// How much this user's other pooled processes would give back on `device`, where the driver has `free_bytes` now.
+/// A caller that polls gets an answer that is up to 20 ms old.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_hook_neighbours_spare(device: c_int, free_bytes: usize, out: *mut usize) -> pool_status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let out = unsafe { Out::new(out, "out")? };
+        pool::neighbours_spare(boundary::device(device), free_bytes as Bytes).map(|spare| out.set(spare as usize))
+    })
+}
+
+/// Comes before each call that queues work which may wait for a later call, such as a launch. It waits while the helper
+/// thread gives memory back, since behind such work the driver's free would keep that later call out for ever.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_hook_launch_begin() {
+    pool::launch_begin();
+}
+
+/// Comes after that call.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_hook_launch_end() {
+    pool::launch_end();
 }

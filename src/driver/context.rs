@@ -1,5 +1,6 @@
 //! Devices and contexts.
 
+use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::CUcontext;
@@ -61,6 +62,21 @@ impl Driver {
     pub fn total_memory(&self, device: Device) -> Result<Size> {
         // SAFETY: it only writes its result.
         unsafe { fetch!(self, cuDeviceTotalMem_v2(device.0)).map(Size) }
+    }
+
+    /// As `nvidia-smi -L` gives it for a whole card. Each MIG instance has its own.
+    pub fn uuid(&self, device: Device) -> Result<String> {
+        // SAFETY: it only writes its result.
+        let uuid = unsafe { fetch!(self, cuDeviceGetUuid_v2(device.0)) }?;
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid.bytes.map(|byte| byte as u8)));
+        Ok(format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]))
+    }
+
+    pub fn device_name(&self, device: Device) -> Result<String> {
+        let mut name = [0u8; 256];
+        // SAFETY: it writes no more than the length given.
+        unsafe { call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device.0)) }?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
     }
 
     pub fn can_access_peer(&self, from: Device, to: Device) -> Result<bool> {

@@ -130,6 +130,6 @@ impl Driver {
             (self.table.cuGetErrorString)(code, &mut text);
             text.as_ref().map_or(c"unknown error", |text| CStr::from_ptr(text))
         };
-        Error::new(Code(code), format!("{name} failed: {} (CUDA error {code})", text.to_string_lossy()))
+        Error::from_driver(Code(code), format!("{name} failed: {} (CUDA error {code})", text.to_string_lossy()))
     }
 }

@@ -86,6 +86,15 @@ impl Driver {
         unsafe { call!(self, cuStreamSynchronize(stream.0)) }
     }
 
+    /// Whether the current context's legacy stream, and so each blocking one, has finished. In doubt it says no.
+    pub fn is_default_stream_idle(&self) -> bool {
+        // SAFETY: null names that stream. The query would break a blocking stream's capture, during which the first call fails.
+        unsafe {
+            let stream = std::ptr::null_mut();
+            call!(self, cuStreamIsCapturing(stream, &mut 0)).and_then(|()| call!(self, cuStreamQuery(stream))).is_ok()
+        }
+    }
+
     pub fn stream_wait(&self, stream: StreamHandle, event: Event) -> Result<()> {
         // SAFETY: a `StreamHandle` is live, and callers pass an event of a live context.
         unsafe { call!(self, cuStreamWaitEvent(stream.0, event.0, 0)) }

@@ -8,7 +8,9 @@ pub(super) mod abi;
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use cudarc::driver::sys::{CUarray, CUcontext, CUevent, CUgraph, CUgreenCtx, CUipcMemHandle, CUstream, CUuserObject};
+use cudarc::driver::sys::{
+    CUarray, CUcontext, CUevent, CUgraph, CUgreenCtx, CUipcMemHandle, CUstream, CUuserObject, CUuuid,
+};
 
 use super::array::RawArrayShape;
 use super::mapping::{Access, PageProperties};
@@ -60,6 +62,8 @@ functions! {
     cuGetErrorString(c_int, *mut *const c_char);
     cuDeviceGetCount(*mut c_int);
     cuDeviceGetAttribute(*mut c_int, c_int, c_int);
+    cuDeviceGetName(*mut c_char, c_int, c_int);
+    cuDeviceGetUuid_v2(*mut CUuuid, c_int);
     cuDeviceTotalMem_v2(*mut u64, c_int);
     cuDeviceCanAccessPeer(*mut c_int, c_int, c_int);
     cuDevicePrimaryCtxRetain(*mut CUcontext, c_int);
@@ -78,6 +82,7 @@ functions! {
     cuStreamGetCtx(CUstream, *mut CUcontext);
     cuStreamIsCapturing(CUstream, *mut c_uint);
     cuStreamGetCaptureInfo_v2(CUstream, *mut c_uint, *mut u64, *mut CUgraph, *mut c_void, *mut usize);
+    cuStreamQuery(CUstream);
     cuStreamSynchronize(CUstream);
     cuStreamWaitEvent(CUstream, CUevent, c_uint);
     cuStreamAttachMemAsync(CUstream, u64, u64, c_uint);

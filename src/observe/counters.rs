@@ -93,7 +93,7 @@ pub struct Counters {
     peak_active: i64,
     /// The peak that the slack is measured from. A trim resets it; a user's reset of the peaks does not.
     high_water: i64,
-    /// The peaks since the slack last decayed, and since the idle thread last looked.
+    /// The peaks since the slack last decayed, and since the helper thread last looked.
     recent_peaks: [i64; 2],
     peak_cached: i64,
     held: Size,

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::{Bytes, Inherited, Result, invalid, warn};
 pub(crate) use parse::UNLIMITED;
-use parse::{Form, MILLION, SHARE};
+use parse::{AUTO, Form, MILLION, SHARE};
 pub use table::*;
 
 const PREFIX: &str = "CUDAPOOL_";
@@ -76,6 +76,11 @@ impl Setting {
         self.value.load(Relaxed) != 0
     }
 
+    /// Such an option counts as on, so this must be asked first.
+    pub(crate) fn is_auto(&self) -> bool {
+        self.value.load(Relaxed) == AUTO
+    }
+
     pub(crate) fn number(&self) -> f64 {
         self.value.load(Relaxed) as f64 / MILLION
     }
@@ -108,7 +113,7 @@ impl Setting {
 }
 
 /// The option of this name, with or without `CUDAPOOL_`, in any letter case.
-pub(crate) fn find(name: &str) -> Result<&'static Setting> {
+pub fn find(name: &str) -> Result<&'static Setting> {
     let upper = name.trim().to_ascii_uppercase().replace('-', "_");
     let bare = upper.strip_prefix(PREFIX).unwrap_or(&upper);
     OPTIONS.iter().copied().find(|option| option.name == bare).ok_or_else(|| {

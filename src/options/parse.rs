@@ -22,9 +22,12 @@ pub(super) enum Form {
     Choice(&'static [&'static str]),
     /// Kept as text; the word says whether it names a file.
     Path,
+    /// `AUTO`, or a value of that form.
+    AutoOr(&'static Form),
 }
 
 pub(crate) const UNLIMITED: u64 = u64::MAX;
+pub(super) const AUTO: u64 = u64::MAX - 1;
 pub(super) const SHARE: u64 = 1 << 63;
 pub(super) const MILLION: f64 = 1e6;
 const MOST_SECONDS: f64 = 1e6;
@@ -50,6 +53,8 @@ impl Form {
                 format!("one of {}", words.join(", ")),
             ),
             Form::Path => (Some(u64::from(names_a_file(&text))), String::new()),
+            Form::AutoOr(_) if text == "auto" => return Ok(AUTO),
+            Form::AutoOr(form) => return form.parse(&text).map_err(|expected| format!("{expected}, or auto")),
         };
         value.ok_or(expected)
     }

@@ -1,7 +1,7 @@
 //! The one list of options. The environment names, the setter, the command's flags and docs/options.md come from it.
 
 use super::Setting;
-use super::parse::Form::{self, Choice, Count, Number, Path, Share, Size, Switch, Time};
+use super::parse::Form::{self, AutoOr, Choice, Count, Number, Path, Share, Size, Switch, Time};
 
 macro_rules! options {
     ($($name:ident $value_name:literal $form:expr, $default:literal, $help:literal;)*) => {
@@ -26,7 +26,9 @@ options! {
     SYSTEM_LIMIT "SIZE" Size, "none", "Most system memory held";
     SYSTEM_CACHE_LIMIT "SIZE" Size, "10%", "Most system memory kept cached";
     SLACK "SHARE" Share, "3%", "How far held memory may pass the peak of active memory before idle pages are stitched together or idle segments returned. 3% and 0.03 are the same";
-    IDLE "TIME" Time, "0", "Give back memory that has been idle for this long, such as 30s or 5m; 0 means never";
+    IDLE "TIME" AutoOr(&Time), "auto", "Give back memory that has been idle for this long, such as 30s or 5m; 0 means never. auto is about 10s for a device's memory where CONTROL is on, and otherwise never";
+    CONTROL "" AutoOr(&Switch), "auto", "Run the helper thread, through which caches give way to other processes, and cudapool top, trim and set reach this one. auto is on under the preload and in Python";
+    CONTROL_DIR "FOLDER" Path, "", "Where the helpers' sockets are, if not in /tmp/cudapool-UID. Processes see each other only if they use the same one";
     BACKING "BACKING" BACKINGS, "auto", "segments or pages for all device memory; auto gives pages to stream-ordered calls only";
     FREE "MODE" FREE_MODES, "auto", "How pool_free orders reuse: driver (a wait that spares graph captures), wait (a faster one, for programs that announce their captures), auto (wait under the preload, and otherwise driver) or fence (the GPU waits, the host runs on)";
     ASYNC "SERVER" SERVERS, "pool", "Who serves cudaMallocAsync under the preload: pool or driver";

@@ -44,23 +44,24 @@ pub use calls::free::{free, free_without_waiting};
 pub use calls::group::Group;
 pub use calls::imports::ipc_close;
 pub use calls::inspect::{
-    Breakdown, breakdown, kind_of, kind_stats, name_usage, query, releasable, reset_peaks, scope_usage, stats,
+    Breakdown, breakdown, kind_of, kind_stats, name_usage, query, releasable, reset_peaks, scope_usage, snapshot, stats,
 };
 pub use calls::ipc::{Shared, ipc_check, ipc_export, ipc_get_handle, ipc_open, ipc_open_handle};
 pub use calls::marked;
+pub use calls::neighbours::{neighbours_spare, note_watched, with_neighbours_help};
 pub use calls::ownership::{adopt, detach, retain};
 pub use calls::place::Place;
 pub use calls::request::Request;
 pub use calls::settings::{
     limit, push_scope, set_array_callback, set_event_callback, set_limit, set_option, set_out_of_memory_callback,
 };
-pub use calls::snapshot::snapshot;
 pub use calls::streams::{move_to_stream, prefetch, record_stream};
 pub use calls::trim::{clear, trim};
 pub use calls::tuned;
 pub use calls::unpooled::{count_unpooled, in_use, limit_of_device, reserve_unpooled};
 pub use live::find::BlockInfo;
-pub use order::gate::{capture_begin, capture_end, note_watched};
+pub use order::gate::{capture_begin, capture_end};
+pub use order::launches::{launch_begin, launch_end};
 pub use policy::unpooled::recount_with as recount_unpooled_with;
 pub use store::block::Deleter;
 pub use store::budget::Limit;

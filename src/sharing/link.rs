@@ -5,8 +5,11 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 
+use rustix::net::SocketFlags;
+
+use super::address::address;
 use super::message::Message;
-use super::socket::Socket;
+use crate::base::socket::Socket;
 use crate::base::sync::Mutex;
 use crate::base::{PerProcess, SpinLock, rank};
 use crate::driver::IpcHandle;
@@ -38,7 +41,7 @@ impl Lease {
         if let Some(Ok(taken)) = known.map(open) {
             return Ok(taken);
         }
-        let link = Arc::new(Link(Mutex::new(Socket::connect(port)?)));
+        let link = Arc::new(Link(Mutex::new(Socket::connect(&address(port)?, SocketFlags::empty())?)));
         let mut links = LINKS.get().lock();
         links.retain(|_, link| link.strong_count() > 0);
         links.insert(port, Arc::downgrade(&link));

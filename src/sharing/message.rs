@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use super::socket::Socket;
+use crate::base::socket::Socket;
 use crate::base::{Code, Size};
 use crate::driver::IpcHandle;
 

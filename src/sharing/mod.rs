@@ -4,13 +4,13 @@
 //! knows which of its freed blocks are still open elsewhere. Nothing here knows of pools.
 #![deny(clippy::let_underscore_must_use)]
 
+mod address;
 mod export;
 mod handle;
 mod import;
 mod link;
 mod message;
 mod server;
-mod socket;
 
 pub use export::{Export, Layout};
 pub use handle::Name;

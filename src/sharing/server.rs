@@ -9,10 +9,11 @@ use std::time::Duration;
 use once_cell::sync::OnceCell;
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::address::address;
 use super::export::{self, Hold, Layout};
 use super::handle::{Exporter, Reference};
 use super::message::{Message, Place};
-use super::socket::Socket;
+use crate::base::socket::Socket;
 use crate::base::sync::Mutex;
 use crate::base::{Code, Error, PerProcess, Result, Size, invalid, rank, spawn_quietly};
 use crate::driver::{IpcHandle, driver};
@@ -46,7 +47,7 @@ fn start() -> io::Result<Exporter> {
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
         let [low, high, token @ ..] = random;
         let exporter = Exporter { port: u16::from_le_bytes([low, high]).max(1), token: u64::from_le_bytes(token) };
-        let listener = match Socket::listen(exporter.port) {
+        let listener = match Socket::listen(&address(exporter.port)?) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => continue,
             listener => listener?,
         };

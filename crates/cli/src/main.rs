@@ -1,11 +1,15 @@
 //! The `cudapool` command.
 
 mod installed;
+mod processes;
 mod replay;
 mod report;
 mod run;
+mod steer;
+mod top;
 mod trace;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -29,6 +33,14 @@ enum Command {
     Replay(replay::Args),
     /// Turn a trace into one HTML page that shows where the memory went
     Report(report::Args),
+    /// Watch your pooled processes and their cards
+    Top(top::Args),
+    /// Make a running process give back its cached memory
+    Trim(steer::Target),
+    /// Change options of a running process, or start or stop its trace
+    Set(steer::Settings),
+    /// Print a running process's blocks and figures, as JSON
+    Snapshot(steer::Target),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +48,10 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Report(args) => report::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Trim(target) => steer::trim(&target),
+        Command::Set(settings) => steer::set(&settings),
+        Command::Snapshot(target) => steer::snapshot(&target),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("cudapool: {error:#}");
@@ -46,5 +62,13 @@ fn main() -> ExitCode {
 fn warn(warnings: &[String]) {
     for warning in warnings {
         eprintln!("cudapool: warning: {warning}");
+    }
+}
+
+/// Prints a command's result. A reader that has had enough, such as `head`, is no failure.
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
     }
 }

@@ -1,6 +1,6 @@
 //! `cudapool run`: starts a command under the preload.
 
-mod flags;
+pub mod flags;
 mod supervise;
 
 use std::ffi::{OsStr, OsString};

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::cuda::{Device, Ptr, SUCCESS, Status};
 use crate::memory_pool::ledgers;
-use crate::pool::{CURRENT_DEVICE, Pool};
+use crate::pool::{CURRENT_DEVICE, Pool, call_back};
 use crate::unpooled::arrays;
 use crate::{capture, driver, fork, pressure};
 
@@ -33,8 +33,8 @@ fn primary(device: Device) -> Option<&'static Primary> {
 ///
 /// # Safety
 /// `out` is where `driver` puts the context.
-pub unsafe fn create(driver: impl Fn() -> Status, out: *mut Ptr) -> Status {
-    let status = pressure::retry(driver);
+pub unsafe fn create(driver: impl Fn() -> Status, out: *mut Ptr, device: Device) -> Status {
+    let status = pressure::retry_on(device, driver);
     if status == SUCCESS
         && !out.is_null()
         && let Some(pool) = Pool::get()
@@ -49,7 +49,7 @@ pub unsafe fn create(driver: impl Fn() -> Status, out: *mut Ptr) -> Status {
 /// As for `create`.
 pub unsafe fn retain(driver: impl Fn() -> Status, out: *mut Ptr, device: Device) -> Status {
     // SAFETY: passed on from the caller.
-    let (status, handle) = unsafe { (create(driver, out), out.as_ref()) };
+    let (status, handle) = unsafe { (create(driver, out, device), out.as_ref()) };
     if let (SUCCESS, Some(&handle), Some(primary)) = (status, handle, primary(device)) {
         primary.handle.store(handle, SeqCst);
         primary.references.fetch_add(1, SeqCst);
@@ -59,14 +59,10 @@ pub unsafe fn retain(driver: impl Fn() -> Status, out: *mut Ptr, device: Device)
 
 /// Makes a call that may end a context, with the pool shut out. One that fails may have got that far.
 fn end(driver: impl Fn() -> Status, context: Ptr, device: Device) -> Status {
-    unsafe extern "C" fn run(driver: Ptr) -> Status {
-        // SAFETY: it is the pointer below.
-        unsafe { (*driver.cast::<&dyn Fn() -> Status>())() }
-    }
     let Some(pool) = Pool::get() else { return driver() };
     let mut driver: &dyn Fn() -> Status = &driver;
-    // SAFETY: the pool only compares the handle, and calls `run` before it returns.
-    unsafe { (pool.context_end)(context, device, run, (&raw mut driver).cast()) }
+    // SAFETY: the pool only compares the handle, and calls `call_back` before it returns.
+    unsafe { (pool.context_end)(context, device, call_back, (&raw mut driver).cast()) }
 }
 
 /// # Safety
@@ -118,7 +114,7 @@ pub fn release(driver: impl Fn() -> Status, device: Device) -> Status {
 /// # Safety
 /// `out` is where `driver` puts the green context.
 pub unsafe fn create_green(driver: impl Fn() -> Status, out: *mut Ptr, device: Device) -> Status {
-    let status = pressure::retry(driver);
+    let status = pressure::retry_on(device, driver);
     // SAFETY: passed on from the caller.
     if let (SUCCESS, Some(green)) = (status, unsafe { out.as_ref() }) {
         with_greens(|greens| greens.insert(green.addr(), device));

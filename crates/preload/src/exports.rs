@@ -11,7 +11,7 @@ use crate::linking::entry::patchable_jump;
 use crate::linking::proc_address;
 use crate::memory_pool::{allocate as ordered, calls as memory_pool};
 use crate::unpooled::{arrays, mappings};
-use crate::{allocate, capture, context, free, ipc, pointer, pressure};
+use crate::{allocate, capture, context, free, ipc, launch, pointer, pressure};
 
 pub struct Hook {
     pub real: &'static Symbol,
@@ -130,10 +130,10 @@ hooks! {
     [cuIpcCloseMemHandle](ptr: Ptr) => ipc::close(ptr);
 
     [cuDevicePrimaryCtxRetain](out: *mut Ptr, device: Device) => context::retain(out, device);
-    [cuCtxCreate, cuCtxCreate_v2](out: *mut Ptr, flags: c_uint, device: Device) => context::create(out);
+    [cuCtxCreate, cuCtxCreate_v2](out: *mut Ptr, flags: c_uint, device: Device) => context::create(out, device);
     [cuCtxCreate_v3](out: *mut Ptr, affinities: Ptr, count: c_int, flags: c_uint, device: Device)
-        => context::create(out);
-    [cuCtxCreate_v4](out: *mut Ptr, parameters: Ptr, flags: c_uint, device: Device) => context::create(out);
+        => context::create(out, device);
+    [cuCtxCreate_v4](out: *mut Ptr, parameters: Ptr, flags: c_uint, device: Device) => context::create(out, device);
     [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach](handle: Ptr) => context::destroy(handle);
     [cuGreenCtxCreate](out: *mut Ptr, resources: Ptr, device: Device, flags: c_uint) => context::create_green(out, device);
     [cuGreenCtxDestroy](handle: Ptr) => context::destroy_green(handle);
@@ -199,14 +199,27 @@ hooks! {
     [cuModuleGetGlobal_v2, cuLibraryGetGlobal, cuLibraryGetManaged](out: Ptr, size: Ptr, from: Ptr, name: Ptr)
         => pressure::retry();
     [cuFuncLoad](function: Ptr) => pressure::retry();
+
     [cuLaunchKernel, cuLaunchKernel_ptsz](
         function: Ptr, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: Stream, parameters: Ptr, extra: Ptr
-    ) => pressure::retry();
+    ) => launch::announce_and_retry();
     [cuLaunchCooperativeKernel, cuLaunchCooperativeKernel_ptsz](
         function: Ptr, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: Stream, parameters: Ptr
-    ) => pressure::retry();
+    ) => launch::announce_and_retry();
     [cuLaunchKernelEx, cuLaunchKernelEx_ptsz](config: Ptr, function: Ptr, parameters: Ptr, extra: Ptr)
-        => pressure::retry();
+        => launch::announce_and_retry();
+    [cuLaunchHostFunc, cuLaunchHostFunc_ptsz](stream: Stream, function: Ptr, data: Ptr) => launch::announce();
+    [cuStreamAddCallback, cuStreamAddCallback_ptsz](stream: Stream, function: Ptr, data: Ptr, flags: c_uint)
+        => launch::announce();
+    [cuStreamWaitValue32_v2, cuStreamWaitValue32_v2_ptsz](stream: Stream, ptr: Ptr, value: u32, flags: c_uint)
+        => launch::announce();
+    [cuStreamWaitValue64_v2, cuStreamWaitValue64_v2_ptsz](stream: Stream, ptr: Ptr, value: u64, flags: c_uint)
+        => launch::announce();
+    [cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz](stream: Stream, count: c_uint, operations: Ptr, flags: c_uint)
+        => launch::announce();
+    [cuWaitExternalSemaphoresAsync, cuWaitExternalSemaphoresAsync_ptsz](
+        semaphores: Ptr, parameters: Ptr, count: c_uint, stream: Stream
+    ) => launch::announce();
 }

@@ -25,6 +25,7 @@ mod exports;
 mod fork;
 mod free;
 mod ipc;
+mod launch;
 mod linking;
 mod loader;
 mod memory_pool;

@@ -187,6 +187,8 @@ functions! {
     capture_begin: extern "C" fn() -> Status,
     capture_end: extern "C" fn() -> Status,
     hook_watch: extern "C" fn() -> (),
+    hook_launch_begin: extern "C" fn() -> (),
+    hook_launch_end: extern "C" fn() -> (),
     hook_capture_begin: unsafe extern "C" fn(Stream) -> Status,
     hook_context_created: unsafe extern "C" fn(Ptr) -> Status,
     hook_describe: extern "C" fn(Ptr, &mut Pointee) -> Status,
@@ -201,6 +203,8 @@ functions! {
     hook_try_free_marked: unsafe extern "C" fn(Ptr, Stream, &mut usize) -> u16,
     hook_free_without_waiting: unsafe extern "C" fn(Ptr) -> Status,
     hook_trim_pages: extern "C" fn(Device, usize) -> Status,
+    hook_ask_neighbours: unsafe extern "C" fn(Device, unsafe extern "C" fn(Ptr) -> Status, Ptr) -> Status,
+    hook_neighbours_spare: extern "C" fn(Device, usize, &mut usize) -> Status,
     context_add: unsafe extern "C" fn(Ptr) -> Status,
     context_end: unsafe extern "C" fn(Ptr, Device, unsafe extern "C" fn(Ptr) -> Status, Ptr) -> Status,
     enable_peer_access: extern "C" fn(Device, Device) -> Status,
@@ -208,6 +212,15 @@ functions! {
     ipc_open_mem_handle: unsafe extern "C" fn(&mut Ptr, Ptr) -> Status,
     ipc_close: unsafe extern "C" fn(Ptr) -> Status,
     last_error: extern "C" fn() -> *const c_char,
+}
+
+/// Lets the pool make a driver call of ours.
+///
+/// # Safety
+/// `driver` points to a `&dyn Fn() -> Status`.
+pub unsafe extern "C" fn call_back(driver: Ptr) -> Status {
+    // SAFETY: passed on from the caller.
+    unsafe { (*driver.cast::<&dyn Fn() -> Status>())() }
 }
 
 impl Pool {

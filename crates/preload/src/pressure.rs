@@ -2,22 +2,35 @@
 
 use crate::cuda::{Device, OUT_OF_MEMORY, SUCCESS, Status};
 use crate::driver;
-use crate::pool::{CURRENT_DEVICE, Pool};
+use crate::pool::{CURRENT_DEVICE, Pool, call_back};
 
-/// Makes a driver call, and once more with the cache released if it ran out of memory.
+/// Makes a driver call, and again as the caches give way if it ran out of memory.
 #[inline]
 pub fn retry(driver: impl Fn() -> Status) -> Status {
+    retry_on(CURRENT_DEVICE, driver)
+}
+
+/// Likewise, for a call that names its device.
+#[inline]
+pub fn retry_on(device: Device, driver: impl Fn() -> Status) -> Status {
     let status = driver();
-    if status == OUT_OF_MEMORY && release_cache() { driver() } else { status }
+    if status == OUT_OF_MEMORY { make_room(device, &driver) } else { status }
 }
 
-/// A release that fails part way may still have made room, so the call is worth repeating either way.
+/// This process's cache goes first, and then those of its neighbours.
 #[cold]
-fn release_cache() -> bool {
-    Pool::get().map(|pool| (pool.clear)()).is_some()
+fn make_room(device: Device, mut driver: &dyn Fn() -> Status) -> Status {
+    let Some(pool) = Pool::get() else { return OUT_OF_MEMORY };
+    // A release that fails part way may still have made room, so the call is worth repeating either way.
+    (pool.clear)();
+    match driver() {
+        // SAFETY: the pool calls `call_back` only before it returns.
+        OUT_OF_MEMORY => unsafe { (pool.hook_ask_neighbours)(device, call_back, (&raw mut driver).cast()) },
+        status => status,
+    }
 }
 
-/// `cuMemGetInfo`: memory that the pool would give back counts as free, and the card is no larger than its limit.
+/// `cuMemGetInfo`: memory that this pool or its neighbours would give back counts as free, and the card is no larger than its limit.
 ///
 /// # Safety
 /// `free` and `total` are the arguments that `driver` passes on.
@@ -31,9 +44,10 @@ pub unsafe fn memory_info(driver: impl Fn() -> Status, free: *mut usize, total: 
         return status;
     };
     if let Some(free_bytes) = &mut free_bytes {
-        let mut releasable = 0;
+        let (mut releasable, mut of_neighbours) = (0, 0);
         (pool.releasable)(CURRENT_DEVICE, &mut releasable);
-        *free_bytes = (*free_bytes + releasable).min(total_bytes);
+        (pool.hook_neighbours_spare)(CURRENT_DEVICE, *free_bytes, &mut of_neighbours);
+        *free_bytes = (*free_bytes + releasable).saturating_add(of_neighbours).min(total_bytes);
     }
     (pool.hook_within_limit)(CURRENT_DEVICE, &mut total_bytes, free_bytes.as_mut());
     for (out, bytes) in [(total, given_total.and(Some(total_bytes))), (free, free_bytes)] {

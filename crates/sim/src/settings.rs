@@ -20,6 +20,10 @@ pub enum OnViolation {
 
 pub struct Settings {
     pub devices: usize,
+    /// The name under which processes share their devices' capacity.
+    pub card: Option<String>,
+    /// Each device's number on the shared machine.
+    pub visible: Vec<usize>,
     pub memory: u64,
     pub pinned_memory: u64,
     pub version: i32,
@@ -39,8 +43,20 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     faults.into_iter().flatten().for_each(Fault::plan);
     let devices = |text: &str| text.parse().ok().filter(|count| *count <= MAX_DEVICES);
     let version = |text: &str| text.parse().ok().filter(|version| *version >= 11000);
+    let devices = reader.read("DEVICES", "a number from 0 to 16", devices).unwrap_or(1);
+    let card = reader.read("CARD", "a name of up to 200 bytes", |text| (text.len() <= 200).then(|| text.to_owned()));
+    // A simulator that is on its own may run beside real cards, which the variable is then meant for.
+    let chosen = std::env::var("CUDA_VISIBLE_DEVICES").ok().filter(|_| card.is_some());
+    let visible: Vec<_> = match chosen {
+        Some(list) => {
+            list.split(',').map_while(|it| it.trim().parse().ok().filter(|&it| it < devices)).take(devices).collect()
+        }
+        None => (0..devices).collect(),
+    };
     Settings {
-        devices: reader.read("DEVICES", "a number from 0 to 16", devices).unwrap_or(1),
+        devices: visible.len(),
+        card,
+        visible,
         memory: reader.size("MEMORY").unwrap_or(80 << 30),
         pinned_memory: reader.size("PINNED_MEMORY").unwrap_or(128 << 30),
         version: reader.read("VERSION", "a version from 11000 up, such as 12040", version).unwrap_or(13000),

@@ -37,7 +37,7 @@ impl TraceFile {
         }
         if matches!(self.state, State::Closed) && TRACE.is_on() {
             let pattern = TRACE.text();
-            self.state = self.open(&pattern).unwrap_or_else(|error| {
+            self.state = self.open(&pattern).map(|(file, path)| State::Open(file, path)).unwrap_or_else(|error| {
                 warn(format_args!("cannot write the trace {pattern}: {error}. The program runs on without it"));
                 State::Broken
             });
@@ -48,6 +48,19 @@ impl TraceFile {
             warn(format_args!("the trace {} ends here: {error}. The program runs on without it", path.display()));
             self.state = State::Broken;
         }
+    }
+
+    /// Goes over to an empty file, and returns its path. It must be a regular one: a pipe could hold the program up.
+    pub fn begin_afresh(&mut self, pattern: &str) -> io::Result<PathBuf> {
+        if name::candidates(pattern).next().is_some_and(|path| path.metadata().is_ok_and(|found| !found.is_file())) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        self.stamp();
+        self.own.clear();
+        name::begin_run_now();
+        let (file, path) = self.open(pattern)?;
+        self.state = State::Open(file, path.clone());
+        Ok(path)
     }
 
     pub fn close(&mut self) {
@@ -63,7 +76,7 @@ impl TraceFile {
         }
     }
 
-    fn open(&mut self, pattern: &str) -> io::Result<State> {
+    fn open(&mut self, pattern: &str) -> io::Result<(File, PathBuf)> {
         // SAFETY: it has no preconditions.
         if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
             return Err(io::Error::other("a set-user-id program does not write where its caller says"));
@@ -73,7 +86,7 @@ impl TraceFile {
             if attempt > 0 {
                 warn(format_args!("another process has the trace {pattern}, so this one writes {}", path.display()));
             }
-            return Ok(State::Open(file, path));
+            return Ok((file, path));
         }
         Err(io::Error::other("other processes have taken its name"))
     }

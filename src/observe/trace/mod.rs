@@ -8,6 +8,8 @@ mod file;
 mod name;
 mod row;
 
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +19,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::stack::Stack;
 use super::{Action, Event, Tag, Unpooled};
 use crate::base::sync::Mutex;
-use crate::base::{PerProcess, SpinLock, rank, spawn_quietly};
+use crate::base::{Address, Code, Error, PerProcess, Result, SpinLock, rank, spawn_quietly};
 use crate::options::{TRACE, TRACE_STACKS};
 use file::TraceFile;
 
@@ -34,6 +36,11 @@ struct Queue {
     has_begun: bool,
     /// Each row that is written at once moves this on by `GATHERING`.
     paid_until: Duration,
+    /// The live blocks are being listed, under the lock of the output.
+    is_listing: bool,
+    listings: u64,
+    /// Those of the last listing that have had no row since.
+    listed: HashSet<Address>,
 }
 
 #[derive(Default)]
@@ -80,8 +87,17 @@ fn append(event: &Event, unpooled: Option<Unpooled>, tag: &Tag, stack: &str) {
     figures.fill(event, now);
 
     let mut queue = tracer.queue.lock();
+    let listings = queue.listings;
+    while queue.is_listing {
+        drop(queue);
+        drop(tracer.output.lock());
+        queue = tracer.queue.lock();
+    }
+    // A block is logged just after it has become live or ceased to be, so the listing may have seen that already.
+    let is_listed = !queue.listed.is_empty() && queue.listed.remove(&event.address);
+    let is_old_news = if is_request { is_listed } else { queue.listings != listings && !is_listed };
     queue.has_begun |= is_request;
-    if !queue.has_begun {
+    if !queue.has_begun || is_old_news {
         return;
     }
     let is_first = queue.rows.is_empty();
@@ -132,8 +148,39 @@ pub fn restart() {
     tracer.flush(output);
     output.file.close();
     let queue = &mut *tracer.queue.lock();
-    (queue.has_begun, queue.paid_until) = (!queue.rows.is_empty(), Duration::ZERO);
+    (queue.has_begun, queue.paid_until, queue.listed) = (!queue.rows.is_empty(), Duration::ZERO, HashSet::new());
     name::begin_run(&TRACE.text());
+}
+
+/// Sets `TRACE`, and begins its file now with the blocks that `list_live` finds. Other events wait meanwhile. It returns
+/// the file's path. If that cannot be made, any earlier trace goes on.
+pub fn begin_late(pattern: &str, list_live: impl FnOnce() -> Vec<(Event, Tag)>) -> Result<PathBuf> {
+    struct Listing(&'static Tracer);
+    impl Drop for Listing {
+        fn drop(&mut self) {
+            self.0.queue.lock().is_listing = false;
+        }
+    }
+    let tracer = TRACER.get();
+    let output = &mut *tracer.output.lock();
+    tracer.queue.lock().is_listing = true;
+    let _listing = Listing(tracer);
+    tracer.flush(output);
+    let failure = |error| Error::new(Code::OPERATING_SYSTEM, format!("cannot write the trace {pattern}: {error}"));
+    let path = output.file.begin_afresh(pattern).map_err(failure)?;
+    TRACE.set(pattern)?;
+
+    let (live, now) = (list_live(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
+    for (event, tag) in &live {
+        let mut figures = row::Figures::default();
+        figures.fill(event, now);
+        figures.append_row(&mut output.rows, tag, "", None);
+    }
+    output.file.write(&std::mem::take(&mut output.rows));
+    let listed = live.iter().map(|(event, _)| event.address).collect();
+    let mut queue = tracer.queue.lock();
+    (queue.has_begun, queue.listings, queue.listed) = (true, queue.listings + 1, listed);
+    Ok(path)
 }
 
 /// The process is ending: writes what was gathered, and gathers no more.

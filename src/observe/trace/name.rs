@@ -42,10 +42,18 @@ pub fn begin_run(pattern: &str) -> u64 {
         let mark = std::env::var(RUN_VARIABLE).ok()?;
         mark.split_once(':').filter(|(_, theirs)| *theirs == pattern)?.0.parse().ok()
     };
-    let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
     let began = inherited().unwrap_or_else(now);
     RUN_BEGAN.store(began, Relaxed);
     began
+}
+
+/// Begins a run of this process alone.
+pub fn begin_run_now() {
+    RUN_BEGAN.store(now(), Relaxed);
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }
 
 /// Whether a file that was last written then is left from an earlier run.

@@ -90,6 +90,11 @@ impl<'a> Mapper<'a> {
     pub fn map_new(&mut self, start: Addr, sizes: &[Size]) -> Result<Vec<Page>> {
         let (driver, device) = (driver()?, self.pool.device.expect("only a device's pool has pages"));
         self.leftovers.tidy();
+        // Filling the card page by page is a slow way to a refusal, and starves other processes meanwhile.
+        let total = sizes.iter().copied().sum();
+        if total >= Size::gib(1) && driver.free_memory().is_ok_and(|free| free < total) {
+            self.undo([Leftover::Page(driver.create_page(device, total)?)]);
+        }
         let mut pages = Vec::<Page>::new();
         let made = sizes.iter().try_for_each(|&size| {
             let home = pages.last().map_or(start, |last| last.home + last.size);

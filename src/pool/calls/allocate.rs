@@ -8,11 +8,13 @@ use crate::driver::{ArrayShape, driver};
 use crate::observe::{self, Action, Tag, callbacks, labels};
 use crate::options;
 use crate::pool::backing::whole;
+use crate::pool::contexts::binding::device_or_current;
 use crate::pool::live::debug::{self, Custody};
 use crate::pool::live::details::{self, Details};
 use crate::pool::live::users::Users;
 use crate::pool::order::ticket::Order;
 use crate::pool::policy::dispose::dispose;
+use crate::pool::policy::neighbours::with_their_help;
 use crate::pool::policy::obtain::{obtain, obtain_direct};
 use crate::pool::policy::out_of_memory::explain;
 use crate::pool::policy::recycle::abandon;
@@ -68,7 +70,9 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
     if request.size == 0 {
         return Ok(0);
     }
-    let placed = request.place().inspect_err(|_| request.emit_unplaced(tag))?;
+    // A context's first use takes a little memory too.
+    let placed = with_their_help(|| device_or_current(request.device).ok(), || request.place());
+    let placed = placed.inspect_err(|_| request.emit_unplaced(tag))?;
     let need = request.need(source, &placed)?;
     let (pool, kind) = (placed.pool, need.kind());
     let graph = placed.order.as_ref().and_then(Order::graph).filter(|_| !is_uncached(kind));
@@ -102,11 +106,11 @@ fn obtain_or_ask(
         _ => obtain(pool, need),
     };
     loop {
-        let obtained = match is_uncached(kind) && arena.is_none() {
+        let attempt = || match is_uncached(kind) && arena.is_none() {
             true => obtain_direct(pool, need, Size(request.size.saturating_add(request.padding()?.0)), request.stream),
             false => obtain(),
         };
-        match obtained {
+        match with_their_help(|| pool.account(kind).device(), attempt) {
             Err(refusal) if refusal.is_out_of_memory() && unpooled::recount(pool.budget(kind), true) => {}
             Err(refusal) if refusal.is_out_of_memory() => {
                 let device = pool.account(kind).device();
@@ -217,10 +221,12 @@ pub fn reserve(request: &Request) -> Result<()> {
     }
     let placed = request.place()?;
     let (pool, need) = (placed.pool, Need { stream: None, ..request.need(source, &placed)? });
-    let Obtained { block, .. } = obtain(pool, &need).map_err(|error| match error.is_out_of_memory() {
-        true => explain(pool, need.kind(), Size(request.size), &Tag::default(), &error),
-        false => error,
-    })?;
+    let device = || pool.account(need.kind()).device();
+    let Obtained { block, .. } =
+        with_their_help(device, || obtain(pool, &need)).map_err(|error| match error.is_out_of_memory() {
+            true => explain(pool, need.kind(), Size(request.size), &Tag::default(), &error),
+            false => error,
+        })?;
     pool.lock().reserve(&block);
     dispose(block, None);
     Ok(())

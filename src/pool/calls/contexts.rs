@@ -9,6 +9,7 @@ use crate::pool::backing::mapping::Mapper;
 use crate::pool::contexts::binding::{bound_pools, current_pool, device_or_current, enter_device, forget_dead, inside};
 use crate::pool::live::find;
 use crate::pool::order::door::Door;
+use crate::pool::policy::neighbours::with_their_help;
 use crate::pool::policy::shrink::release_everything;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pools;
@@ -25,7 +26,7 @@ pub fn with_context<T>(device: Option<Device>, work: impl FnOnce(&'static Driver
 fn pool_of(context: Option<ContextHandle>) -> Result<&'static Pool> {
     start();
     let _entered = context.map(|context| driver()?.enter(context)).transpose()?;
-    current_pool().map(|(pool, _)| pool)
+    with_their_help(|| device_or_current(None).ok(), current_pool).map(|(pool, _)| pool)
 }
 
 /// Makes a context known, so that frees of memory that it can reach wait for it. `None` is the current one.

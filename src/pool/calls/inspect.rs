@@ -26,6 +26,12 @@ pub fn kind_of(address: Address) -> Option<Kind> {
     find::kind_at(Addr(address))
 }
 
+/// The state of the whole pool as JSON. Each context's part is copied in one moment. It makes no driver call.
+pub fn snapshot() -> Result<String> {
+    start();
+    Ok(super::snapshot::of_everything())
+}
+
 /// A device's own memory is its device memory and its arrays.
 fn is_own(kind: Kind) -> bool {
     !kind.host_can_touch()

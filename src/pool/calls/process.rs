@@ -13,7 +13,6 @@ use crate::options;
 use crate::pool::contexts::binding::forget_dead;
 use crate::pool::live::debug;
 use crate::pool::policy::dispose::unpark;
-use crate::pool::policy::janitor;
 use crate::pool::registry::pools::{on_new_pool, pools};
 use crate::pool::registry::{accounts, mode};
 use crate::pool::store::budget::budgets;
@@ -33,11 +32,10 @@ fn start_once() {
     static STARTING: PerProcess<OnceCell<()>> = PerProcess::new();
     extern "C" fn at_exit() {
         mode::note_exit();
-        janitor::stop();
     }
     STARTING.get().get_or_init(|| {
         options::read_environment();
-        on_new_pool(janitor::start);
+        on_new_pool(super::helper::thread::refresh);
         // SAFETY: the handler does not unwind, and the library is never unloaded.
         unsafe { libc::atexit(at_exit) };
         std::hint::black_box(&LAST_WORDS);

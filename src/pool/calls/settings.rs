@@ -2,40 +2,24 @@
 
 use std::sync::Arc;
 
+use super::helper;
 use super::place::account;
 use super::process::start;
 use crate::base::{Device, Kind, Result};
-use crate::observe::{self, callbacks};
+use crate::observe::callbacks;
 use crate::options;
+use crate::pool::policy::settings::{change_limit, change_option};
 use crate::pool::policy::shrink::enforce_limits;
-use crate::pool::policy::{janitor, unpooled};
 use crate::pool::registry::{accounts, mode};
-use crate::pool::store::budget::{Budget, Limit, budgets};
+use crate::pool::store::budget::Limit;
 use crate::pool::thread::local;
 
 /// Sets an option, as its environment variable would. A lower limit takes effect at once. It never loads the driver.
 pub fn set_option(name: &str, value: &str) -> Result<()> {
     start();
-    let option = options::find(name)?;
-    option.set(value)?;
-    if std::ptr::eq(option, &options::TRACE) {
-        observe::trace::restart();
-        unpooled::log_live();
-    }
-    janitor::start();
-    mode::note_settings_changed();
-    let limits = budgets().flat_map(|budget| Limit::ALL.map(|limit| (budget, limit)));
-    let changed = limits.filter(|(budget, limit)| std::ptr::eq(budget.account.option(*limit), option));
+    let changed = change_option(options::find(name)?, value, enforce_limits);
+    helper::thread::refresh();
     changed
-        .map(|(budget, limit)| change_limit(budget, limit, option.amount_of(budget.total.0)).map(drop))
-        .fold(Ok(()), Result::and)
-}
-
-/// Returns the previous value.
-fn change_limit(budget: &Budget, limit: Limit, value: u64) -> Result<u64> {
-    let previous = budget.set_limit(limit, value);
-    mode::note_settings_changed();
-    enforce_limits(budget).map(|()| previous)
 }
 
 /// A limit of the budget that `kind` counts against on `device`; `None` is the current one.
@@ -45,7 +29,7 @@ pub fn limit(kind: Kind, device: Option<Device>, limit: Limit) -> Result<u64> {
 
 /// Sets a limit, which takes effect at once, and returns the previous value. `u64::MAX` means none.
 pub fn set_limit(kind: Kind, device: Option<Device>, limit: Limit, value: u64) -> Result<u64> {
-    change_limit(accounts::open(account(kind, device)?)?, limit, value)
+    change_limit(accounts::open(account(kind, device)?)?, limit, value, enforce_limits)
 }
 
 /// Sets or clears what is called when nothing else can save a request.

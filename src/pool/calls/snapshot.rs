@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::check::check_in_debug_builds;
-use super::process::start;
-use crate::base::{Addr, Kind, Result, Size};
+use crate::base::{Addr, Kind, Size};
 use crate::driver::dropped_errors;
 use crate::observe::json::{Json, object};
 use crate::observe::labels::{self, Labels};
@@ -61,9 +60,7 @@ struct Piece {
     status: Option<Status>,
 }
 
-/// The state of the whole pool as JSON. Each context's part is copied in one moment. It makes no driver call.
-pub fn snapshot() -> Result<String> {
-    start();
+pub fn of_everything() -> String {
     check_in_debug_builds();
     let dropped = dropped_errors();
     let options = options::OPTIONS.iter().map(|option| (option.name, Json::Text(option.text())));
@@ -76,7 +73,15 @@ pub fn snapshot() -> Result<String> {
         "scopes": describe_labels(labels::scopes()),
         "dropped_errors": object! { "count": dropped.count, "last": dropped.last.as_ref().map(|error| error.message()) },
     };
-    Ok(all.to_string())
+    all.to_string()
+}
+
+/// The kind, pointer, size as requested and tag of each, as they were at one moment.
+pub fn live_blocks(pool: &Pool) -> impl Iterator<Item = (Kind, Addr, Size, Tag)> + use<> {
+    copy(pool).into_iter().filter_map(|piece| match piece.status? {
+        Status::Live { address, size, tag, .. } => Some((piece.source.kind(), address, size, tag)),
+        _ => None,
+    })
 }
 
 fn behind(stream: &Stream, tick: Tick) -> Awaited {

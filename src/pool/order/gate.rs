@@ -53,7 +53,6 @@ pub fn capture_end() -> Result<()> {
     ended.map(drop).map_err(|_| invalid("no capture was announced"))
 }
 
-/// From now on the pool is *watched*: the preload tells it of every capture, context and peer.
 pub fn note_watched() {
     IS_WATCHED.store(true, SeqCst);
 }

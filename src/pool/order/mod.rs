@@ -4,6 +4,7 @@ pub mod context;
 pub mod door;
 pub mod gate;
 pub mod graph;
+pub mod launches;
 pub mod progress;
 pub mod scratch;
 pub mod stream;

@@ -2,9 +2,13 @@
 
 pub mod direct;
 pub mod dispose;
-pub mod janitor;
+pub mod give_way;
+pub mod idle;
+mod idleness;
 pub mod lenders;
 pub mod loans;
+mod lull;
+pub mod neighbours;
 pub mod obtain;
 pub mod out_of_memory;
 pub mod postpone;
@@ -13,5 +17,6 @@ pub mod release;
 pub mod rescue;
 pub mod room;
 pub mod scratch;
+pub mod settings;
 pub mod shrink;
 pub mod unpooled;

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::neighbours;
 use crate::base::sync::AtomicBool;
 use crate::base::{Code, Error, Kind, PerProcess, Size, warn};
 use crate::driver::{OrCount, PAGE_GRAIN, driver};
@@ -43,6 +44,7 @@ pub fn explain(pool: &Pool, kind: Kind, size: Size, tag: &Tag, refusal: &Error) 
             text += &format!(". Largest {what}: {}", largest.join(", "));
         }
     }
+    text.extend(device.filter(|_| refusal.is_drivers_shortage()).map(neighbours::describe));
     Error::new(Code::OUT_OF_MEMORY, text)
 }
 

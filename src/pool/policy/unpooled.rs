@@ -109,9 +109,10 @@ pub fn forget(what: Unpooled, id: u64) {
     }
 }
 
-/// For a trace that begins while the program runs.
-pub fn log_live() {
-    TABLE.get().lock().entries.values().for_each(|entry| entry.log(""));
+/// Follows `begin_trace`, if that succeeds, with a row for each thing that is counted. None comes or goes in between.
+pub fn log_live_after<T>(begin_trace: impl FnOnce() -> Result<T>) -> Result<T> {
+    let table = TABLE.get().lock();
+    begin_trace().inspect(|_| table.entries.values().for_each(|entry| entry.log("")))
 }
 
 impl Entry {

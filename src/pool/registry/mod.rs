@@ -1,6 +1,7 @@
 //! The pools of this process, and what is true of all of them.
 
 pub mod accounts;
+pub mod cards;
 pub mod leftovers;
 pub mod mode;
 pub mod pool;

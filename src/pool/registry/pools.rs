@@ -36,8 +36,9 @@ pub fn add_pool(device: Option<Device>) -> Result<&'static Pool> {
     let id = COUNT.fetch_add(1, AcqRel);
     let place =
         POOLS.get(id).ok_or_else(|| Error::new(Code::NOT_SUPPORTED, format!("more than {MOST_POOLS} contexts")))?;
+    let pool = place.get_or_init(|| Box::leak(Box::new(Pool::new(PoolId(id as u16), device))));
     ON_NEW_POOL.get().inspect(|hook| hook());
-    Ok(place.get_or_init(|| Box::leak(Box::new(Pool::new(PoolId(id as u16), device)))))
+    Ok(pool)
 }
 
 pub fn system_pool() -> Result<&'static Pool> {

@@ -246,11 +246,19 @@ impl State {
         }
     }
 
-    /// How much device memory is held beyond what the slack allows for the peak since the last call.
-    pub fn take_recent_excess(&mut self) -> Size {
+    /// The peak of active device memory since the last call.
+    pub fn take_recent_peak(&mut self) -> Size {
         self.merge_threads();
-        let peak = self.counters(Kind::Device).take_recent_peak();
+        self.counters(Kind::Device).take_recent_peak()
+    }
+
+    /// How much device memory is held beyond what the slack allows for that peak.
+    pub fn excess_at(&self, peak: Size) -> Size {
         self.held(Kind::Device).saturating_sub(self.allowed_at(Kind::Device, peak))
+    }
+
+    pub fn is_reserved(&self, kind: Kind) -> bool {
+        self.slacks[kind as usize].reserved > Size::ZERO
     }
 
     /// Keeps all that is held now, and lets blocks of any size use the memory of `block`.
@@ -476,6 +484,13 @@ impl State {
         let spent = self.loans.spent(&self.heaps).filter(|(block, _)| chosen(block.source, block.heap()));
         spent.for_each(|(block, size)| add(block.source, size, 1));
         idle
+    }
+
+    /// Whether any has been idle since that tick.
+    pub fn has_idle_since(&mut self, chosen: impl Choice, tick: Tick) -> bool {
+        let has_range = |heap: &mut Heap| heap.idle().ranges().into_iter().any(|node| heap.ranges[node].tick <= tick);
+        self.heaps.chosen_mut(chosen).any(|(_, heap)| has_range(heap))
+            || self.whole_blocks.idle().any(|(whole, freed)| chosen(whole.source, None) && freed.tick <= tick)
     }
 
     /// Takes out those whose work has finished, least recently used first, until the quota is met.

@@ -8,7 +8,7 @@ use shuttle::sync::Barrier;
 
 use super::harness::{HAS_HIT, Thread, explore, give, meet, simulator, spawn, stream, take};
 use crate::base::scheduled::{self, Turn};
-use crate::base::{Code, Kind, Size};
+use crate::base::{Code, Kind, Size, lone};
 use crate::driver::{StreamHandle, driver};
 use crate::pool::contexts::binding::current_pool;
 use crate::pool::contexts::resolve::resolve;
@@ -156,6 +156,27 @@ fn a_second_thread_joins_a_lone_one() {
         let blocks = [MIB * 3, KIB, KIB].map(|size| take(size, stream(0)));
         blocks.into_iter().for_each(|block| give(block, stream(0)).unwrap());
         second.join();
+    });
+}
+
+// The helper comes and goes at any point of the lone thread's hits, and now and then a third thread comes too.
+#[test]
+fn the_helper_only_pauses_a_lone_thread() {
+    explore("auto", || {
+        let pool = current_pool().unwrap().0;
+        give(take(MIB * 3, stream(0)), stream(0)).unwrap();
+        let is_lone = || lone::Section::lone(lone::ThreadId::current()).is_some();
+        let (was_lone, has_third) = (is_lone(), thread_rng().gen_ratio(1, 4));
+        let visit = move || {
+            (0..thread_rng().gen_range(0..40)).for_each(|_| scheduled::give(Turn::Needed));
+            move || (drop(pool.lock()), drain_caches(pool)).1
+        };
+        let helper = spawn(move || (0..2).for_each(|_| lone::paused(visit())));
+        let third = has_third.then(|| spawn(move || visit()()));
+        let blocks = [MIB * 3, KIB, MIB * 3, KIB].map(|size| take(size, stream(0)));
+        blocks.into_iter().for_each(|block| give(block, stream(0)).unwrap());
+        third.into_iter().chain([helper]).for_each(Thread::join);
+        assert_eq!(is_lone(), was_lone && !has_third);
     });
 }
 

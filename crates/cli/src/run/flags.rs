@@ -1,7 +1,7 @@
 //! One flag for each of the library's options.
 
 use std::env;
-use std::path::Path;
+use std::path::{self, Path};
 
 use clap::{Arg, ArgMatches, Command, Error, FromArgMatches};
 use cudapool::options::{self, OPTIONS, Setting};
@@ -13,10 +13,7 @@ fn flag(option: &'static Setting) -> Arg {
     let flag = Arg::new(option.name)
         .long(option.name.to_lowercase().replace('_', "-"))
         .help_heading("Pool options (--cache-limit sets CUDAPOOL_CACHE_LIMIT, and so on)")
-        .value_parser(|value: &str| {
-            options::check(option.name, value)
-                .map(|()| if option.name == "TRACE" { anchored(value) } else { value.to_owned() })
-        });
+        .value_parser(|value: &str| checked(option.name, value));
     // Defaults are only shown: setting one would override the caller's environment.
     match (option.value_name, option.default) {
         ("", _) => {
@@ -25,6 +22,17 @@ fn flag(option: &'static Setting) -> Arg {
         (value_name, "") => flag.help(option.help).value_name(value_name),
         (value_name, default) => flag.help(format!("{} [default: {default}]", option.help)).value_name(value_name),
     }
+}
+
+/// An option's value, as another process should be given it.
+pub fn checked(name: &str, value: &str) -> cudapool::Result<String> {
+    options::check(name, value).and_then(|()| options::find(name)).map(|option| match option.name {
+        "TRACE" => anchored(value),
+        "CONTROL_DIR" if options::names_a_file(value) => {
+            path::absolute(value).map_or(value.into(), |path| path.display().to_string())
+        }
+        _ => value.into(),
+    })
 }
 
 /// The program may change its folder before it opens the trace, which must still land where the user named it.

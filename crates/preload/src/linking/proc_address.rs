@@ -36,8 +36,11 @@ const VERSIONS: &[(&str, &[c_int])] = &[
     ("cuMemHostRegister", &[4000, 6050]),
     ("cuMemPrefetchAsync", &[8000, 12020]),
     ("cuModuleGetGlobal", &[2000, 3020]),
+    ("cuStreamBatchMemOp", &[8000, 11070]),
     ("cuStreamBeginCapture", &[10000, 10010]),
     ("cuStreamDestroy", &[2000, 4000]),
+    ("cuStreamWaitValue32", &[8000, 11070]),
+    ("cuStreamWaitValue64", &[9000, 11070]),
 ];
 
 /// Both versions of `cuGetProcAddress`.

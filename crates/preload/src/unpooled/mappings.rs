@@ -44,7 +44,7 @@ pub unsafe fn create(
         Ok(room) => room,
         Err(refusal) => return refusal,
     };
-    let status = pressure::retry(driver);
+    let status = pressure::retry_on(properties.device, driver);
     if status == SUCCESS {
         // SAFETY: the driver has just written it.
         add_reference(unsafe { *out }, Arc::new(Counted::new(room, size)));

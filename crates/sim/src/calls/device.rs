@@ -46,9 +46,7 @@ unsafe fn put_string(out: *mut c_char, room: i32, text: &str) -> Status {
 }
 
 fn uuid(number: i32) -> Status<[u8; 16]> {
-    let mut uuid = *b"cudapool-sim-gpu";
-    uuid[15] = device(number)? as u8;
-    Ok(uuid)
+    device(number).map(crate::memory::uuid)
 }
 
 fn set_primary_flags(number: i32, flags: u32) -> Status {

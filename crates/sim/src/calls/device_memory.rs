@@ -5,7 +5,7 @@ use crate::context::Context;
 use crate::driver::{Driver, Handle, lock, lock_for_free, lock_outside_capture};
 use crate::export::exports;
 use crate::graph::Destructor;
-use crate::memory::{ALIGNMENT, Kind, Region, round_up, used_on};
+use crate::memory::{ALIGNMENT, Kind, Region, free_on, round_up};
 use crate::order::{Access, Clock};
 use crate::settings::SETTINGS;
 use crate::status::{Error, Out, Status, need, put, put_optional, put_with, valid};
@@ -126,7 +126,7 @@ exports!(
 
     #[export(3020)]
     fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) -> Status {
-        put_optional(free, SETTINGS.memory - used_on(Context::current()?.device));
+        put_optional(free, free_on(Context::current()?.device));
         put_optional(total, SETTINGS.memory);
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::export::{FORKED, INITIALIZED, base_name, exports};
+use crate::memory::Card;
 use crate::settings::SETTINGS;
 use crate::status::{Error, Out, Status, describe, ensure, need, put, put_optional, valid};
 use crate::violation;
@@ -69,6 +70,7 @@ exports!(
         ensure(!FORKED.load(SeqCst), Error::NOT_INITIALIZED)?;
         valid(flags == 0 && SETTINGS.understood)?;
         ensure(SETTINGS.devices > 0, Error::NO_DEVICE)?;
+        valid(SETTINGS.card.is_none() || Card::get().is_some())?;
         if SETTINGS.dlsym_in_init {
             look_symbols_up();
         }

@@ -2,6 +2,7 @@
 
 mod backing;
 mod capacity;
+mod card;
 mod chunk;
 mod contents;
 mod host;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 
 use backing::Backings;
 pub use backing::Sharing;
-pub use capacity::{Charge, used_on};
+pub use capacity::{Charge, free_on, used_on};
+pub use card::{Card, uuid};
 pub use chunk::{Chunk, FILE_DESCRIPTOR};
 use contents::Contents;
 pub use host::{HostBytes, new_file};

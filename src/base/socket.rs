@@ -1,15 +1,14 @@
-//! Unix sockets between the processes of one user.
-//!
-//! Their names are abstract, so they need no folder and vanish with their process. Such a name has no permissions, so
-//! each end checks the other's user.
+//! Unix sockets between the processes of one user. They carry whole messages, and each end checks the other's user.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::time::Instant;
 
 use once_cell::race::OnceBox;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -17,12 +16,10 @@ use rustix::net::{
 };
 use rustix::process::geteuid;
 
-/// The number is the protocol's version.
-const PREFIX: &str = "cudapool-ipc-1";
 const ONE_DESCRIPTOR: usize = rustix::cmsg_space!(ScmRights(1));
 
 /// The open sockets, in a list that a fork's child can walk with no lock. It closes them: were they to outlive their
-/// process, importers would wait for an exporter that is gone, and exporters keep blocks for an importer that is.
+/// process, callers would wait for a server that is gone, and exporters keep blocks for an importer that is.
 struct Slot {
     descriptor: AtomicI32,
     next: OnceBox<Slot>,
@@ -62,10 +59,6 @@ pub struct Socket {
     slot: &'static Slot,
 }
 
-fn address(port: u16) -> io::Result<SocketAddrUnix> {
-    Ok(SocketAddrUnix::new_abstract_name(format!("{PREFIX}.{}.{port}", geteuid().as_raw()).as_bytes())?)
-}
-
 impl Socket {
     fn of(descriptor: OwnedFd) -> Self {
         Self { slot: Slot::take(descriptor.as_raw_fd()), descriptor }
@@ -80,21 +73,21 @@ impl Socket {
         is_ours.then_some(self).ok_or(io::ErrorKind::PermissionDenied.into())
     }
 
-    pub fn listen(port: u16) -> io::Result<Self> {
+    pub fn listen(address: &SocketAddrUnix) -> io::Result<Self> {
         let socket = Self::new(SocketFlags::NONBLOCK)?;
-        net::bind(&socket, &address(port)?)?;
+        net::bind(&socket, address)?;
         net::listen(&socket, libc::SOMAXCONN)?;
         Ok(socket)
     }
 
-    /// The result never blocks, so that no importer can hold up the others.
+    /// The result never blocks, so that no caller can hold up the others.
     pub fn accept(&self) -> io::Result<Self> {
         Self::of(net::accept_with(self, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?).of_this_user()
     }
 
-    pub fn connect(port: u16) -> io::Result<Self> {
-        let (socket, address) = (Self::new(SocketFlags::empty())?, address(port)?);
-        retry_on_intr(|| net::connect(&socket, &address))?;
+    pub fn connect(address: &SocketAddrUnix, flags: SocketFlags) -> io::Result<Self> {
+        let socket = Self::new(flags)?;
+        retry_on_intr(|| net::connect(&socket, address))?;
         socket.of_this_user()
     }
 
@@ -110,18 +103,22 @@ impl Socket {
 
     /// Fills `bytes` with one message, and returns the descriptor that came with it.
     pub fn receive(&self, bytes: &mut [u8]) -> io::Result<Option<OwnedFd>> {
+        let (length, descriptor) = self.receive_up_to(bytes)?;
+        if length == bytes.len() { Ok(descriptor) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
+    /// Likewise, with the length. That is zero once the other end has closed. What does not fit is dropped.
+    pub fn receive_up_to(&self, bytes: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); ONE_DESCRIPTOR];
         let mut attached = RecvAncillaryBuffer::new(&mut space);
         let received = retry_on_intr(|| {
             net::recvmsg(self, &mut [IoSliceMut::new(bytes)], &mut attached, RecvFlags::CMSG_CLOEXEC)
         })?;
-        if received.bytes != bytes.len() {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        Ok(attached.drain().find_map(|message| match message {
+        let descriptor = attached.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,
-        }))
+        });
+        Ok((received.bytes, descriptor))
     }
 }
 
@@ -135,4 +132,14 @@ impl Drop for Socket {
     fn drop(&mut self) {
         self.slot.descriptor.store(VACANT, SeqCst);
     }
+}
+
+/// What has happened on each socket, once something has on any or the deadline has passed.
+pub fn wait_for_any<'a>(sockets: impl IntoIterator<Item = &'a Socket>, deadline: Instant) -> Vec<PollFlags> {
+    let mut polled: Vec<_> = sockets.into_iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
+    let left = || deadline.saturating_duration_since(Instant::now());
+    if retry_on_intr(|| poll(&mut polled, Timespec::try_from(left()).ok().as_ref())).is_err() {
+        std::thread::sleep(left());
+    }
+    polled.iter().map(PollFd::revents).collect()
 }

@@ -1,0 +1,15 @@
+# Tests of the helper thread, each with several processes on one card.
+
+cudapool_test_program(control_cases commands.cpp idle.cpp machine.cpp neighbours.cpp safety.cpp)
+target_compile_definitions(control_cases PRIVATE CLI="${CUDAPOOL_CLI}")
+cudapool_add_cases(control_cases)
+get_directory_property(cases TESTS)
+foreach(case IN LISTS cases)
+  set(preload ${CUDAPOOL_PRELOAD_LIBRARY})
+  if(case MATCHES "\\.checked$")
+    set(preload ${CUDAPOOL_DEBUG_BUILD}/libcudapool_preload.so)
+  endif()
+  if(NOT case MATCHES "\\.linked_")
+    set_property(TEST ${case} APPEND PROPERTY ENVIRONMENT LD_PRELOAD=${preload} CUDAPOOL_TEST_PRELOAD=1)
+  endif()
+endforeach()
