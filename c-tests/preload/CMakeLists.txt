@@ -2,7 +2,7 @@
 
 cudapool_test_program(preload_cases
   answers.cpp captures.cpp contexts.cpp forks.cpp ipc.cpp kinds.cpp lookups.cpp memory_pools.cpp pointers.cpp
-  pressure.cpp unpooled.cpp)
+  pressure.cpp summary.cpp unpooled.cpp)
 cudapool_add_cases(preload_cases)
 get_directory_property(cases TESTS)
 set_property(TEST ${cases} APPEND PROPERTY ENVIRONMENT
@@ -50,7 +50,7 @@ endforeach()
 foreach(case
     sets_options refuses_bad_arguments passes_arguments_and_input keeps_an_existing_preload
     runs_from_a_folder_with_a_space passes_on_the_exit_status passes_on_signals says_when_it_saw_nothing
-    pools_child_processes traces_where_it_was_started traces_nothing_when_off
+    prints_the_summary_after_a_signal pools_child_processes traces_where_it_was_started traces_nothing_when_off
     names_a_misspelt_variable warns_of_a_switch_with_no_effect simulates)
   preload_script(run_${case} sim run.sh ${case} ${loading_client})
 endforeach()

@@ -1,8 +1,10 @@
 /* A driver-API program that knows nothing of cudapool. It allocates and frees 1 MiB three times.
+ * Given "wait", it then prints its process id and waits to be killed.
  * Built twice: linked to the driver, and with LOAD_DRIVER to find it by dlopen. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 int cuInit(unsigned flags);
@@ -22,7 +24,7 @@ static void *find(const char *name) {
 #define DRIVER(name) name
 #endif
 
-int main(void) {
+int main(int argc, char **argv) {
   void *context, *block;
   /* A relative LD_PRELOAD no longer leads anywhere after this. */
   if (chdir("/") != 0) return 1;
@@ -30,6 +32,11 @@ int main(void) {
   if (DRIVER(cuDevicePrimaryCtxRetain)(&context, 0) != 0 || DRIVER(cuCtxSetCurrent)(context) != 0) return 1;
   for (int i = 0; i < 3; i++)
     if (DRIVER(cuMemAlloc_v2)(&block, 1 << 20) != 0 || DRIVER(cuMemFree_v2)(block) != 0) return 1;
+  if (argc > 1 && strcmp(argv[1], "wait") == 0) {
+    printf("%d\n", getpid());
+    fflush(stdout);
+    sleep(30);
+  }
   puts("done");
   return 0;
 }

@@ -19,6 +19,7 @@ wait_until() {
 }
 
 has_ended() { [[ ! -e /proc/$1 || $(cut -d' ' -f3 "/proc/$1/stat") == Z ]]; }
+is_pending() { grep -q '^ShdPnd:.*4000$' "/proc/$1/status"; }
 
 sets_options() {
     same "$(CUDAPOOL_LIMIT=1G CUDAPOOL_SLACK=5% "$CLI" run --limit '1.5 GiB' --exclusive --free=fence -- \
@@ -93,6 +94,28 @@ says_when_it_saw_nothing() {
     same "$("$CLI" run -- sh -c 'env true; env true' 2>&1)" ""
     same "$("$CLI" run --stats -- sh -c 'env true; env true' 2>&1 | grep -c "$nothing_seen")" 1
     contains "$(CUDAPOOL_STATS=1 "$CLI" run -- true 2>&1)" "$nothing_seen"
+}
+
+# A stopped process cannot bring its figures up to date, and must not hold the signal up for long.
+prints_the_summary_after_a_signal() {
+    local status
+    for signal in TERM KILL STOP; do
+        rm -f pid
+        "$CLI" run --stats -- "$client" wait >pid 2>errors.txt &
+        wait_until test -s pid
+        case $signal in
+            TERM) kill -TERM $! ;;
+            KILL) sleep 1 && kill -KILL "$(cat pid)" ;;
+            STOP) sleep 1 && kill -STOP "$(cat pid)" && kill -TERM $! && wait_until is_pending "$(cat pid)" &&
+                kill -CONT "$(cat pid)" ;;
+        esac
+        status=0
+        wait $! || status=$?
+        same $status $((128 + $(kill -l ${signal/STOP/TERM})))
+        contains "$(cat errors.txt)" "process $(cat pid) did not reach its exit"
+        same "$(grep -c ': 3 allocations' errors.txt)" 1
+    done
+    same "$("$CLI" run --stats -- "$client" 2>&1 | grep -c 'allocations\|its exit')" 1
 }
 
 pools_child_processes() {

@@ -4,6 +4,7 @@
 
 #include "calls.hpp"
 #include "observe/trace_files.hpp"
+#include "support/graph.hpp"
 #include "support/process.hpp"
 
 namespace {
@@ -42,6 +43,15 @@ cu::Array new_volume() {
   cu::Array array;
   OK(cu::call("cuArray3DCreate_v2", &array, &volume));
   return array;
+}
+
+cu::GraphExec graph_with_a_memory_node(cu::Stream stream, size_t size) {
+  void *block;
+  OK(cu::StreamBeginCapture(stream, cu::capture_global));
+  OK(cu::MemAllocAsync(&block, size, stream));
+  OK(cu::MemsetD8Async(block, 1, size, stream));
+  OK(cu::MemFreeAsync(block, stream));
+  return finish_capture(stream);
 }
 
 }  // namespace
@@ -122,6 +132,42 @@ CASE(preload_counts_other_arrays_until_their_context_ends, "sim gpu") {
   CHECK_EQ(unpooled(), 16 * MiB + grain);
   OK(cu::DevicePrimaryCtxReset(0));
   CHECK_EQ(unpooled(), grain);
+}
+
+CASE(preload_counts_the_memory_nodes_of_graphs, "sim gpu") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  const cu::GraphExec graph = graph_with_a_memory_node(stream, 128 * MiB);
+  CHECK_EQ(unpooled(), 0);
+  OK(cu::GraphLaunch(graph, stream));
+  OK(cu::StreamSynchronize(stream));
+  CHECK_EQ(unpooled(), 128 * MiB);
+  OK(cu::call("cuDeviceGraphMemTrim", 0));
+  CHECK_EQ(unpooled(), 0);
+}
+
+CASE(preload_caps_the_memory_nodes_of_graphs, "sim gpu") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 256 * MiB);
+  const cu::Stream stream = new_stream();
+  const cu::GraphExec small = graph_with_a_memory_node(stream, 192 * MiB);
+  const cu::GraphExec large = graph_with_a_memory_node(stream, 320 * MiB);
+  give(take(200 * MiB));
+  OK(cu::GraphLaunch(small, stream));
+  OK(cu::StreamSynchronize(stream));
+  CHECK_LE(device_stats().held_bytes, 64 * MiB);
+  CHECK_EQ(cu::GraphLaunch(large, stream), cu::out_of_memory);
+  OK(cu::GraphLaunch(small, stream));
+  OK(cu::StreamSynchronize(stream));
+
+  // What the driver keeps for idle graphs gives way too.
+  void *block = take(200 * MiB);
+  CHECK_EQ(unpooled(), 0);
+  CHECK_EQ(cu::GraphLaunch(small, stream), cu::out_of_memory);
+  give(block);
+  OK(cu::GraphLaunch(small, stream));
+  OK(cu::StreamSynchronize(stream));
+  CHECK_LE(device_stats().peak_unpooled_bytes, 256 * MiB);
 }
 
 CASE(preload_caps_pooled_and_unpooled_memory_together, "sim gpu backings") {

@@ -40,6 +40,8 @@ ranks! {
         Binding,
         /// The helper thread's start, and its socket's files.
         Helper,
+        /// The draft of the summary.
+        Draft,
         /// A pool's mappings of pages.
         Mapping,
         /// One block that the debug mode watches.

@@ -22,7 +22,8 @@ impl Driver {
 
     pub fn allocate(&self, size: Size) -> Result<Addr> {
         // SAFETY: it only writes its result.
-        unsafe { fetch!(self, cuMemAlloc_v2(size.0)).map(Addr) }
+        let allocate = || unsafe { fetch!(self, cuMemAlloc_v2(size.0)).map(Addr) };
+        if size == Size(1) { super::ONE_BYTE.time(allocate) } else { allocate() }
     }
 
     /// Frees device or managed memory, after waiting for the device.

@@ -9,6 +9,7 @@ mod mapping;
 mod memory;
 mod stream;
 mod table;
+mod timings;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::AtomicBool;
@@ -25,6 +26,7 @@ pub use mapping::{PAGE_GRAIN, PageHandle};
 pub use memory::IpcHandle;
 pub use stream::{Event, StreamHandle, StreamId};
 use table::Table;
+pub use timings::{ONE_BYTE, Timings};
 
 const OLDEST_VERSION: c_int = 12000;
 const GREEN_CONTEXTS_VERSION: c_int = 12040;

@@ -32,6 +32,8 @@ pub struct Stats {
     /// What the program has from the driver itself, as far as the preload has seen. No other figure includes it.
     pub unpooled_bytes: Bytes,
     pub peak_unpooled_bytes: Bytes,
+    /// Those for which the driver would have had to map memory, whatever it had at hand.
+    pub(crate) large_allocations: u64,
 }
 
 impl std::ops::Add for Stats {
@@ -43,7 +45,7 @@ impl std::ops::Add for Stats {
         }
         sum!(active_bytes peak_active_bytes held_bytes peak_held_bytes cached_bytes peak_cached_bytes
             allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes
-            unpooled_bytes peak_unpooled_bytes)
+            unpooled_bytes peak_unpooled_bytes large_allocations)
     }
 }
 
@@ -52,6 +54,7 @@ impl std::ops::Add for Stats {
 #[repr(align(128))]
 pub struct ThreadCounters {
     allocations: AtomicU64,
+    large_allocations: AtomicU64,
     frees: AtomicU64,
     /// Bytes allocated less bytes freed, and its extremes since the last merge.
     net: AtomicI64,
@@ -62,6 +65,11 @@ pub struct ThreadCounters {
 }
 
 impl ThreadCounters {
+    #[inline(always)]
+    pub fn note_large(&self) {
+        self.large_allocations.store(self.large_allocations.load(Relaxed) + 1, Relaxed);
+    }
+
     #[inline(always)]
     pub fn allocated(&self, size: Size) {
         let net = self.net.load(Relaxed) + size.0 as i64;
@@ -100,6 +108,7 @@ pub struct Counters {
     peak_held: Size,
     allocations: u64,
     frees: u64,
+    pub large_allocations: u64,
     pub misses: u64,
     pub failures: u64,
     driver_allocations: u64,
@@ -145,6 +154,7 @@ impl Counters {
     pub fn add_rest(&mut self, thread: &ThreadCounters) {
         self.active += thread.net.load(Relaxed) - thread.merged.load(Relaxed);
         self.allocations += thread.allocations.load(Relaxed);
+        self.large_allocations += thread.large_allocations.load(Relaxed);
         self.frees += thread.frees.load(Relaxed);
     }
 
@@ -213,6 +223,7 @@ impl Counters {
             driver_allocations: all.driver_allocations,
             driver_frees: all.driver_frees,
             page_moves: all.page_moves,
+            large_allocations: all.large_allocations,
             ..Stats::default()
         }
     }

@@ -10,7 +10,7 @@ function section(id, heading, note, ...content) {
 }
 
 function figures(memory) {
-  const { peak, peak_held, at_peak, at_end, failures, failure_count } = memory;
+  const { peak, peak_held, at_peak, unpooled_at_peak, at_end, failures, failure_count } = memory;
   const figure = (style, label, value, note) =>
     element(`div.figure${style}`, element("span.quiet", label), element("b", value), element("span.quiet", note));
   const allocations = memory.sizes.reduce((sum, size) => sum + size.allocations, 0);
@@ -20,6 +20,8 @@ function figures(memory) {
     "div.figures",
     figure("", "Peak live", bytes(peak.live), `${plural(at_peak.blocks, "block")}, at ${moment(peak, timed)}`),
     peak_held != null && figure("", "Peak held", bytes(peak_held), ratio),
+    unpooled_at_peak > 0 &&
+      figure("", "Not pooled", bytes(unpooled_at_peak), `${percent(unpooled_at_peak, peak.live)} of peak live`),
     figure("", "Allocations", count(allocations), `${count(allocations - at_end.blocks)} freed`),
     figure(at_end.blocks ? ".warn" : "", "Never freed", bytes(at_end.bytes), plural(at_end.blocks, "block")),
     figure(failure_count ? ".bad" : "", "Failures", count(failure_count), firstFailure),
@@ -38,7 +40,7 @@ function timelineSection(memory) {
   const legend = element(
     "div.legend",
     element("span.key.live", "Live: what the program has allocated"),
-    memory.peak_held != null && element("span.key.held", "Held: what the pool has from the driver"),
+    memory.peak_held != null && element("span.key.held", "Held: what it has from the driver"),
     memory.failure_count > 0 && element("span.key.failure", "Failure"),
   );
   const thinning = memory.timeline.events_per_bucket;

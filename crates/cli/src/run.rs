@@ -1,6 +1,7 @@
 //! `cudapool run`: starts a command under the preload.
 
 pub mod flags;
+mod summaries;
 mod supervise;
 
 use std::ffi::{OsStr, OsString};
@@ -12,6 +13,7 @@ use std::{env, io};
 use anyhow::{Context, Result, ensure};
 
 use crate::installed;
+use summaries::Summaries;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,7 +26,6 @@ Examples:
 const NOTHING_SEEN: &str = "\
 cudapool: no CUDA allocation was intercepted. The likely reasons:
   - the program did not use a GPU, or ended before it allocated
-  - it uses only cudaMallocAsync or its own mappings (cuMemCreate), which stay with the driver
   - it is statically linked or set-user-id, so the loader ignores LD_PRELOAD
   - a launcher (sudo, ssh, docker) dropped LD_PRELOAD: put `cudapool run` after it, next to the program";
 
@@ -58,15 +59,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     // Only a parent can tell that none of the command's processes allocated.
-    let witness = tempfile::NamedTempFile::with_prefix("cudapool-").context("cannot create a temporary file")?;
-    let status = match supervise::run(command.env(WITNESS_VARIABLE, witness.path())) {
+    let summaries = Summaries::new()?;
+    let witness = tempfile::NamedTempFile::new_in(summaries.folder()).context("cannot create a temporary file")?;
+    command.env(WITNESS_VARIABLE, witness.path()).env(summaries::FOLDER_VARIABLE, summaries.folder());
+    let status = match supervise::run(&mut command, || summaries.refresh()) {
         Ok(status) => status,
         Err(error) => return Ok(cannot_start(program, &error)),
     };
     if witness.as_file().metadata().is_ok_and(|file| file.len() == 0) {
         eprintln!("{NOTHING_SEEN}");
     }
-    drop(witness);
+    summaries.print_the_rest();
+    drop((witness, summaries));
     Ok(supervise::mirror(status))
 }
 

@@ -44,6 +44,19 @@ fn the_version_1_trace_opens() {
 }
 
 #[test]
+fn unpooled_memory_is_marked() {
+    let trace = "Action,Pointer,Size,Name,Unpooled\n\
+                 allocate,0x1000,100,weights,\n\
+                 allocate,0x8000000000000001,700,,mapping\n\
+                 allocate,0x8000000000000002,200,,a later kind\n\
+                 free,0x8000000000000001,700,,mapping\n";
+    let memory = &data(&page(trace))["memories"][0];
+    assert_eq!((&memory["peak"]["live"], &memory["unpooled_at_peak"]), (&json!(1000), &json!(900)));
+    assert_eq!(memory["by_name"][0], json!(["not pooled: mapping", { "bytes": 700, "blocks": 1 }]));
+    assert_eq!(data(&page(VERSION_1))["memories"][0]["unpooled_at_peak"], 0);
+}
+
+#[test]
 fn what_the_library_writes_is_read_back_unchanged() {
     let scratch = Scratch::with_trace("");
     let path = CString::new(scratch.path("written.csv").to_str().unwrap()).unwrap();

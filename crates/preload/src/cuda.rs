@@ -81,6 +81,7 @@ numbers! {
     ARRAY_LAYERS: c_uint = 0x5, CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP;
     /// With either, the program maps memory of its own into the array.
     ARRAY_WITHOUT_MEMORY: c_uint = 0xc0, CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING;
+    GRAPH_MEMORY_RESERVED: c_int = 2, CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT;
     LOCATION_DEVICE: c_uint = 1, CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
 }
 
@@ -100,7 +101,7 @@ fn the_plain_formats_are_cudarcs() {
 }
 
 #[repr(transparent)]
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stream(usize);
 
 impl Stream {

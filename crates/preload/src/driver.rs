@@ -86,6 +86,9 @@ functions! {
     cuCtxGetId(context: Ptr, id: *mut u64);
     cuCtxGetDevice(device: *mut Device);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: Device);
+    cuDeviceGetGraphMemAttribute(device: Device, which: c_int, out: Ptr);
+    cuDeviceGraphMemTrim(device: Device);
+    cuGraphUpload(graph: Ptr, stream: Stream);
     cuCtxPushCurrent_v2(context: Ptr);
     cuCtxPopCurrent_v2(context: *mut Ptr);
     cuStreamGetCtx(stream: Stream, context: *mut Ptr);
@@ -153,6 +156,26 @@ pub fn current_device() -> Option<Device> {
     let mut device = 0;
     // SAFETY: the output is a local.
     (unsafe { cuCtxGetDevice(&mut device) } == SUCCESS).then_some(device)
+}
+
+/// What the driver has reserved for the memory nodes of graphs. Like the trim below, it harms no capture.
+pub fn graph_memory(device: Device) -> Option<usize> {
+    let mut bytes = 0usize;
+    // SAFETY: the output is a local of the attribute's size.
+    let status = unsafe { cuDeviceGetGraphMemAttribute(device, cuda::GRAPH_MEMORY_RESERVED, (&raw mut bytes).cast()) };
+    (status == SUCCESS).then_some(bytes)
+}
+
+pub fn trim_graph_memory(device: Device) -> Status {
+    // SAFETY: it takes no pointer.
+    unsafe { cuDeviceGraphMemTrim(device) }
+}
+
+/// # Safety
+/// `graph` and `stream` are live.
+pub unsafe fn upload(graph: Ptr, stream: Stream) -> Status {
+    // SAFETY: passed on from the caller.
+    unsafe { cuGraphUpload(graph, stream) }
 }
 
 pub fn total_memory(device: Device) -> Option<usize> {

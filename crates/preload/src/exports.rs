@@ -10,7 +10,7 @@ use crate::driver::{Symbol, call};
 use crate::linking::entry::patchable_jump;
 use crate::linking::proc_address;
 use crate::memory_pool::{allocate as ordered, calls as memory_pool};
-use crate::unpooled::{arrays, mappings};
+use crate::unpooled::{arrays, graphs, mappings};
 use crate::{allocate, capture, context, free, ipc, launch, pointer, pressure};
 
 pub struct Hook {
@@ -174,18 +174,19 @@ hooks! {
     [cuMipmappedArrayCreate](out: *mut Ptr, descriptor: *const Array3dDescriptor, levels: c_uint)
         => arrays::create(out, descriptor.as_ref().copied(), levels);
     [cuMipmappedArrayDestroy](array: Ptr) => arrays::destroy(array);
+    [cuGraphInstantiate, cuGraphInstantiate_v2](out: Ptr, graph: Ptr, node: Ptr, log: Ptr, log_size: usize)
+        => graphs::instantiate();
+    [cuGraphInstantiateWithFlags](out: Ptr, graph: Ptr, flags: u64) => graphs::instantiate();
+    [cuGraphInstantiateWithParams, cuGraphInstantiateWithParams_ptsz](out: Ptr, graph: Ptr, parameters: Ptr)
+        => graphs::instantiate();
+    [cuGraphUpload, cuGraphLaunch](graph: Ptr, stream: Stream) => graphs::launch(graph, stream);
+    [cuGraphUpload_ptsz, cuGraphLaunch_ptsz](graph: Ptr, stream: Stream) => graphs::launch(graph, stream.per_thread());
+    [cuDeviceGraphMemTrim](device: Device) => graphs::trim(device);
 
     // Objects that take device memory on the side.
     [cuCtxSetLimit](limit: c_int, value: usize) => pressure::retry();
     [cuStreamCreate, cuEventCreate](out: Ptr, flags: c_uint) => pressure::retry();
     [cuStreamCreateWithPriority](out: Ptr, flags: c_uint, priority: c_int) => pressure::retry();
-    [cuGraphInstantiate, cuGraphInstantiate_v2](out: Ptr, graph: Ptr, node: Ptr, log: Ptr, log_size: usize)
-        => pressure::retry();
-    [cuGraphInstantiateWithFlags](out: Ptr, graph: Ptr, flags: u64) => pressure::retry();
-    [cuGraphInstantiateWithParams, cuGraphInstantiateWithParams_ptsz](out: Ptr, graph: Ptr, parameters: Ptr)
-        => pressure::retry();
-    [cuGraphUpload, cuGraphUpload_ptsz, cuGraphLaunch, cuGraphLaunch_ptsz](graph: Ptr, stream: Stream)
-        => pressure::retry();
 
     // Code is loaded lazily, by whichever of these first needs it. A launch may also grow local memory.
     [cuModuleLoad, cuModuleLoadData, cuModuleLoadFatBinary](out: Ptr, source: Ptr) => pressure::retry();

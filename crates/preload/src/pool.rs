@@ -40,7 +40,6 @@ impl What {
     pub const MAPPING: Self = Self(0);
     pub const ARRAY: Self = Self(1);
     pub const DRIVER_POOL: Self = Self(2);
-    #[allow(dead_code)]
     pub const GRAPHS: Self = Self(3);
 }
 

@@ -9,9 +9,12 @@ use crate::command::Command;
 use crate::context::Context;
 use crate::driver::{Driver, Handle, lock, new_handle};
 use crate::order::{Clock, HostCall, Ticket, Work};
+use crate::settings::MAX_DEVICES;
 use crate::status::{Status, need};
 use crate::stream::Stream;
 use crate::thread::spawn_callback;
+
+const RESERVED_AT_A_TIME: u64 = 32 << 20;
 
 pub struct Node {
     pub command: Command,
@@ -60,6 +63,8 @@ pub struct Graphs {
     pub objects: BTreeMap<Handle, Weak<UserObject>>,
     /// The references that the program itself holds.
     pub user_references: References,
+    /// For memory nodes, on each device. It is only a figure: their blocks take capacity from the capture on.
+    pub reserved: [u64; MAX_DEVICES],
 }
 
 impl UserObject {
@@ -125,8 +130,21 @@ impl Graphs {
 }
 
 impl Driver {
+    /// Graphs share what is reserved for their memory nodes.
+    pub fn upload(&mut self, handle: Handle, stream: Stream) -> Status {
+        let objects = need(self.graphs.executables.get(&handle))?.graph.objects.0.values();
+        let sizes = objects.filter_map(|(object, _)| match object.destructor {
+            Destructor::Free(address) => self.memory.regions.get(&address).map(|region| region.size),
+            Destructor::Call(_) => None,
+        });
+        let reserved = &mut self.graphs.reserved[stream.context.device];
+        *reserved = sizes.sum::<u64>().next_multiple_of(RESERVED_AT_A_TIME).max(*reserved);
+        Ok(())
+    }
+
     /// Runs each branch on a stream of its own, so that the checker sees races inside the graph too.
     pub fn launch(&mut self, handle: Handle, stream: Stream) -> Status {
+        self.upload(handle, stream)?;
         let executable = need(self.graphs.executables.get(&handle))?;
         let graph = executable.graph.clone();
         self.timelines.order_stream(stream, &executable.last_launch);

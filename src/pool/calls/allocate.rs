@@ -26,6 +26,7 @@ use crate::pool::store::arenas::ArenaId;
 use crate::pool::store::block::{Block, Need, Obtained, Origin};
 use crate::pool::store::whole_blocks::Whole;
 use crate::pool::thread::local::{self, lock_to_count};
+use crate::ranges::Alignment;
 use crate::source::Source;
 
 /// A new block.
@@ -171,6 +172,7 @@ fn hand_out(
     let mut state = lock_to_count(pool);
     state.counters(block.kind()).allocated(block.size);
     state.counters(block.kind()).misses += u64::from(is_miss);
+    state.counters(block.kind()).large_allocations += u64::from(need.alignment == Alignment::Page);
     drop(state);
     let graph = placed.order.as_ref().and_then(Order::graph);
     let is_plain =

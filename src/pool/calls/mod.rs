@@ -20,6 +20,7 @@ pub mod request;
 pub mod settings;
 pub mod snapshot;
 pub mod streams;
+pub mod summary;
 pub mod trim;
 pub mod tuned;
 pub mod unpooled;

@@ -5,17 +5,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use once_cell::sync::OnceCell;
 
+use super::summary;
+use crate::base::PerProcess;
 use crate::base::sync::AtomicBool;
-use crate::base::{Kind, PerProcess, Readable, warn};
-use crate::driver::{OrCount, dropped_errors};
+use crate::driver::OrCount;
 use crate::observe::trace;
 use crate::options;
 use crate::pool::contexts::binding::forget_dead;
 use crate::pool::live::debug;
 use crate::pool::policy::dispose::unpark;
+use crate::pool::registry::mode;
 use crate::pool::registry::pools::{on_new_pool, pools};
-use crate::pool::registry::{accounts, mode};
-use crate::pool::store::budget::budgets;
 
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
@@ -71,42 +71,10 @@ fn inspect_blocks() {
 static LAST_WORDS: extern "C" fn() = {
     extern "C" fn last_words() {
         if IS_STARTED.load(Acquire) {
-            for step in [trace::finish, print_summary, debug::last_words] {
+            for step in [trace::finish, summary::print, debug::last_words] {
                 catch_unwind(step).unwrap_or_default();
             }
         }
     }
     last_words
 };
-
-/// `STATS`: one line for each kind that was used.
-fn print_summary() {
-    if !options::STATS.is_on() {
-        return;
-    }
-    for account in budgets().map(|budget| budget.account) {
-        for kind in Kind::ALL {
-            let stats = accounts::stats(account, |other| other == kind);
-            if stats.allocations + stats.failures == 0 {
-                continue;
-            }
-            let place = account.device().map_or(String::new(), |device| format!(" on {device}"));
-            let failures = if stats.failures > 0 { format!(", {} failed", stats.failures) } else { String::new() };
-            let kept = accounts::pools_of(account).map(|pool| pool.lock().graph_peak(kind).0).sum();
-            let graphs = if kept > 0 { format!(", graphs kept up to {}", Readable(kept)) } else { String::new() };
-            warn(format_args!(
-                "{} memory{place}: {} allocations, hit rate {:.1}%{failures}; {} driver allocations; peak active {}, peak held {}{graphs}",
-                kind.name(),
-                stats.allocations,
-                100.0 * stats.hits as f64 / stats.allocations.max(1) as f64,
-                stats.driver_allocations,
-                Readable(stats.peak_active_bytes),
-                Readable(stats.peak_held_bytes),
-            ));
-        }
-    }
-    let dropped = dropped_errors();
-    if let Some(last) = dropped.last {
-        warn(format_args!("driver errors that no call could return: {}. The last: {last}", dropped.count));
-    }
-}

@@ -115,6 +115,7 @@ pub(super) fn allocate_pinned(requested: Size, source: Source) -> Option<Addr> {
     let mut state = pool.lock();
     let node = state.heap_mut(heap).ranges.take(Lane::CLEAN, size, alignment, Effort::Quick)?;
     state.counters(source.kind()).allocated(size);
+    state.counters(source.kind()).large_allocations += u64::from(alignment == Alignment::Page);
     let block = state.block(heap, node);
     drop(state);
     block.listing()?.publish(requested);

@@ -6,6 +6,7 @@ use once_cell::sync::OnceCell;
 
 use crate::base::sync::{AtomicU64, AtomicUsize};
 use crate::base::{Code, Device, Error, Kind, MOST_DEVICES, PerProcess, Result, Size, invalid};
+use crate::driver::Timings;
 use crate::observe::UnpooledCounters;
 use crate::options::{self, Setting, UNLIMITED};
 use crate::source::host_memory;
@@ -110,6 +111,7 @@ pub struct Budget {
     /// The size of the device or of the host's memory.
     pub total: Size,
     pub unpooled: UnpooledCounters,
+    pub growths: Timings,
     /// Room that is held for the preload, between two of its calls.
     reserved: AtomicU64,
     /// What the account's pools hold, what is `reserved`, and every [`Charge`] that exists.
@@ -203,8 +205,8 @@ impl Drop for UnderWay {
 impl Budget {
     fn new(account: Account, total: Size) -> Self {
         let limits = Limit::ALL.map(|limit| account.option(limit).amount_of(total.0).into());
-        let (unpooled, reserved, held, peak, peers, changes, driver_frees) = Default::default();
-        Self { account, total, unpooled, reserved, held, peak, limits, peers, changes, driver_frees }
+        let (unpooled, growths, reserved, held, peak, peers, changes, driver_frees) = Default::default();
+        Self { account, total, unpooled, growths, reserved, held, peak, limits, peers, changes, driver_frees }
     }
 
     /// In bytes or in blocks.
@@ -261,7 +263,7 @@ impl Budget {
     pub fn spend<T>(&'static self, size: Size, grow: impl FnOnce() -> Result<T>) -> Result<(T, Charge)> {
         let _growing = self.begin_change();
         let (charge, held) = self.admit(size)?;
-        let grown = grow()?;
+        let grown = self.growths.time(grow)?;
         self.peak.fetch_max(held.0, Relaxed);
         Ok((grown, charge))
     }

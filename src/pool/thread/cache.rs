@@ -168,6 +168,7 @@ impl ThreadCache {
     #[inline(never)]
     fn allocate_aligned<const LONE: bool>(&self, size: Size, section: Section<LONE>) -> Allocated {
         self.allocate_from_heap(self.large, Alignment::Page.block_size(size), size, Alignment::Page, section)
+            .inspect(|_| self.counters.note_large())
     }
 
     #[inline(always)]

@@ -20,6 +20,8 @@ pub struct Label {
     pub stack: String,
     /// Tells apart the blocks that have nothing else to go by.
     pub size_class: Option<u8>,
+    #[serde(skip)]
+    pub is_unpooled: bool,
 }
 
 impl Label {
@@ -27,6 +29,7 @@ impl Label {
         clip(&mut self.scope, &row.scope(), MAX_NAME_BYTES);
         clip(&mut self.name, &row.name(), MAX_NAME_BYTES);
         clip(&mut self.stack, &row.stack(), MAX_STACK_BYTES);
+        self.is_unpooled = row.is_unpooled();
         self.size_class = (self.cost() == OVERHEAD_BYTES).then(|| size_class(row.size));
     }
 
@@ -66,7 +69,7 @@ pub struct Holders {
 impl Holders {
     pub fn new() -> Self {
         let text = || "(too many labels)".to_owned();
-        let overflow = Label { scope: text(), name: text(), stack: text(), size_class: None };
+        let overflow = Label { scope: text(), name: text(), stack: text(), ..Label::default() };
         let slots = vec![(Rc::new(overflow), Tally::default())];
         Self { ids: HashMap::new(), slots, vacant: Vec::new(), new_labels_since_sweep: 0, overflowed: false }
     }

@@ -60,6 +60,7 @@ fn memory(budget: Budget, memory: &Memory, rows: usize) -> Value {
         }
         largest(groups, rows)
     };
+    let unpooled = memory.holders.at_peak(memory.epoch).filter(|(label, _)| label.is_unpooled);
     let sizes = memory.sizes.iter().map(|(class, it)| {
         let at_peak = it.tally.at_peak(memory.epoch);
         json!({ "size_class": class, "allocations": it.allocations, "at_peak": at_peak })
@@ -71,6 +72,7 @@ fn memory(budget: Budget, memory: &Memory, rows: usize) -> Value {
         "peak": memory.peak,
         "peak_held": memory.peak_held,
         "at_peak": memory.total.at_peak(memory.epoch),
+        "unpooled_at_peak": unpooled.map(|(_, usage)| usage.bytes).sum::<u64>(),
         "by_scope": at_peak_by(|label| &label.scope),
         "by_name": at_peak_by(|label| &label.name),
         "by_stack": at_peak_by(|label| &label.stack),

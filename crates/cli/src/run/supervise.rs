@@ -6,13 +6,14 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::ptr::null_mut;
 
-use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU, c_int, sigset_t};
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, c_int, sigset_t};
 
 /// Left to act on this process, so that a shell sees the job stop and go on.
 const JOB_CONTROL: [c_int; 4] = [SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT];
 
-/// Waits for the command, passing on the signals that this process is sent meanwhile.
-pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
+/// Waits for the command, passing on the signals that this process is sent meanwhile. `before_end` comes before those
+/// that ask it to end.
+pub fn run(command: &mut Command, before_end: impl Fn()) -> io::Result<ExitStatus> {
     let awaited = all_signals_but(&JOB_CONTROL);
     let mut inherited = all_signals_but(&[]);
     // SAFETY: both sets are initialised. Children cannot be waited for while SIGCHLD is ignored.
@@ -39,6 +40,9 @@ pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
             return Ok(status);
         }
         if let Some(signal) = next_signal_for_child(&awaited) {
+            if [SIGTERM, SIGINT, SIGHUP].contains(&signal) {
+                before_end();
+            }
             // SAFETY: the child has not been waited for, so the id is still its own.
             unsafe { libc::kill(child.id().cast_signed(), signal) };
         }

@@ -20,11 +20,14 @@ pub enum Column {
     Scope,
     Held,
     Stack,
+    Unpooled,
 }
 
 /// In the order of `Column`.
-const NAMES: [&str; 12] =
-    ["Thread", "Time", "Action", "Pointer", "Size", "Stream", "Device", "Kind", "Name", "Scope", "Held", "Stack"];
+const NAMES: [&str; 13] = [
+    "Thread", "Time", "Action", "Pointer", "Size", "Stream", "Device", "Kind", "Name", "Scope", "Held", "Stack",
+    "Unpooled",
+];
 const REQUIRED: [Column; 3] = [Column::Action, Column::Pointer, Column::Size];
 
 pub struct Columns {

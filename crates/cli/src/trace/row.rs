@@ -71,6 +71,7 @@ pub struct Row<'a> {
     scope: &'a [u8],
     pub held: Option<u64>,
     stack: &'a [u8],
+    unpooled: &'a [u8],
 }
 
 impl<'a> Row<'a> {
@@ -95,6 +96,7 @@ impl<'a> Row<'a> {
             scope: fields[Column::Scope],
             held: given(Column::Held).then(|| bytes(fields, Column::Held)).transpose()?,
             stack: fields[Column::Stack],
+            unpooled: fields[Column::Unpooled],
         };
         let lacks_pointer = row.action == Action::Allocate && row.pointer == 0 && row.size > 0;
         ensure!(!lacks_pointer, "an allocation of {} bytes has a null Pointer", row.size);
@@ -109,8 +111,13 @@ impl<'a> Row<'a> {
         }
     }
 
+    pub fn is_unpooled(&self) -> bool {
+        !self.unpooled.is_empty()
+    }
+
+    /// Memory that the pool did not serve has no name of its own, and is called so.
     pub fn name(&self) -> Cow<'a, str> {
-        text(self.name)
+        if self.is_unpooled() { format!("not pooled: {}", text(self.unpooled)).into() } else { text(self.name) }
     }
 
     pub fn scope(&self) -> Cow<'a, str> {

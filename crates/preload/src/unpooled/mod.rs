@@ -2,6 +2,7 @@
 
 mod array_size;
 pub mod arrays;
+pub mod graphs;
 pub mod mappings;
 
 use std::ffi::c_int;
@@ -90,4 +91,5 @@ fn tell(what: What, id: u64, device: Device, bytes: usize, reserved: usize) {
 /// The library calls this, with no lock held, before it reports unpooled memory and before its limit refuses a request.
 extern "C" fn recount(device: Device, is_pressed: c_int) {
     by_driver::recount_device(device, is_pressed != 0);
+    graphs::recount(device, is_pressed != 0);
 }

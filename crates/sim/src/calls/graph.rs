@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::capture::{ANY_CAPTURE, Mode};
+use crate::context::device;
 use crate::driver::{Handle, lock, new_handle};
 use crate::export::exports;
 use crate::graph::{Destructor, Executable, Graph};
@@ -15,6 +16,9 @@ use crate::thread::THREAD;
 const NOT_CAPTURING: u32 = 0;
 const ACTIVE: u32 = 1;
 const INVALIDATED: u32 = 2;
+
+/// `CUgraphMem_attribute`.
+const RESERVED_NOW: u32 = 2;
 
 const NO_DESTRUCTOR_SYNC: u32 = 1;
 const MOVE_REFERENCES: u32 = 1;
@@ -166,6 +170,23 @@ exports!(
         driver.captures.check_stream_call(stream)?;
         driver.captures.joined_by(stream)?;
         driver.launch(executable, stream)
+    }
+
+    #[export(11010, per_thread = cuGraphUpload_ptsz)]
+    fn cuGraphUpload(executable: Handle, stream: StreamHandle) -> Status {
+        let stream = Stream::from_handle(stream)?;
+        lock().upload(executable, stream)
+    }
+
+    #[export(11040)]
+    fn cuDeviceGetGraphMemAttribute(number: i32, which: u32, out: Out<u64>) -> Status {
+        ensure(which == RESERVED_NOW, Error::NOT_SUPPORTED)?;
+        put(out, lock().graphs.reserved[device(number)?])
+    }
+
+    #[export(11040)]
+    fn cuDeviceGraphMemTrim(number: i32) -> Status {
+        device(number).map(|device| lock().graphs.reserved[device] = 0)
     }
 
     #[export(10000)]

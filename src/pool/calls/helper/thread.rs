@@ -11,6 +11,7 @@ use crate::base::sync::{self, AtomicBool, Mutex};
 use crate::base::{PerProcess, lone, rank, spawn_quietly, warn};
 use crate::control::{Call, Desk, Listener, Request};
 use crate::driver::OrCount;
+use crate::pool::calls::summary::{self, draft};
 use crate::pool::policy::idle::{self, IdleWatch};
 use crate::pool::registry::pools::pools;
 use crate::pool::registry::{cards, mode};
@@ -41,7 +42,9 @@ struct Helper {
 static HELPER: PerProcess<Helper> = PerProcess::new();
 
 fn is_wanted() -> bool {
-    (cards::is_control_on() || idle::is_on()) && !HELPER.get().is_stopped.load(SeqCst) && !mode::is_exiting()
+    (cards::is_control_on() || idle::is_on() || draft::is_wanted())
+        && !HELPER.get().is_stopped.load(SeqCst)
+        && !mode::is_exiting()
 }
 
 /// The UUIDs of the cards on which there is a pool, as far as they are known.
@@ -143,8 +146,14 @@ fn run() {
     let (mut desk, mut idle, mut last_mending) = (Desk::default(), IdleWatch::new(), Instant::now());
     let Some(mut listener) = next_shift(false) else { return };
     listener.as_ref().inspect(|listener| listener.peer.folder().sweep());
+    let mut next_draft = Instant::now() + draft::INTERVAL;
     loop {
-        let next_look = idle.next_look().into_iter().chain([Instant::now() + NAP]).min();
+        if draft::is_wanted() && next_draft <= Instant::now() {
+            work(summary::revise_draft);
+            next_draft = Instant::now() + draft::INTERVAL;
+        }
+        let wakes = [idle.next_look(), draft::is_wanted().then_some(next_draft), Some(Instant::now() + NAP)];
+        let next_look = wakes.into_iter().flatten().min();
         desk.attend(listener.as_deref(), next_look.unwrap_or_else(Instant::now), |request| {
             let answer_and_refresh = || {
                 let is_setting = matches!(request, Request::Set(..));
