@@ -214,6 +214,29 @@ CASE(preload_opens_a_memory_pool_to_a_peer, "sim") {
   CHECK_EQ(figure(own, cu::used), MiB);
 }
 
+CASE(preload_gives_a_peer_no_context_for_blocks_that_the_driver_serves, "sim") {
+  cu::want_two_devices();
+  cu::open(0);
+  OK(pool_set_option("ASYNC", "driver"));
+  const cu::MemoryPool own = new_pool();
+  OK(let_access(own, 1));
+  the_drivers(take_from(own, MiB, nullptr));
+  unsigned flags;
+  int is_active;
+  OK(cu::call("cuDevicePrimaryCtxGetState", 1, &flags, &is_active));
+  CHECK_EQ(is_active, 0);
+}
+
+CASE(preload_counts_a_retained_block_until_its_last_free, "sim gpu") {
+  cu::open();
+  void *block = pooled(take_from(nullptr, MiB, nullptr));
+  OK(pool_retain(block));
+  OK(cu::MemFreeAsync(block, nullptr));
+  CHECK_EQ(figure(default_pool(), cu::used), MiB);
+  OK(cu::MemFreeAsync(block, nullptr));
+  CHECK_EQ(figure(default_pool(), cu::used), 0);
+}
+
 CASE(preload_leaves_captures_and_exportable_pools_to_the_driver, "sim gpu") {
   cu::open();
   const cu::Stream stream = new_stream();
@@ -317,4 +340,22 @@ CASE(preload_counts_and_limits_what_the_drivers_pools_hold, "sim gpu") {
   CHECK_EQ(device_stats().unpooled_bytes, piece);
   OK(cu::MemFreeAsync(block, stream));
   CHECK_EQ(device_stats().unpooled_bytes, 0);
+}
+
+CASE(preload_counts_the_growth_of_a_drivers_pool_once_on_many_threads, "sim gpu") {
+  constexpr size_t count = 4;
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, count * piece);
+  for (int round = 0; round < 50; round++) {
+    const cu::MemoryPool pool = new_pool(0, exportable);
+    void *blocks[count];
+    std::vector<std::thread> threads;
+    for (void *&block : blocks)
+      threads.emplace_back([&block, pool] { cu::open(), block = take_from(pool, piece, nullptr); });
+    for (auto &thread : threads) thread.join();
+    for (void *block : blocks) OK(cu::MemFreeAsync(block, nullptr));
+    synchronize();
+    OK(cu::MemPoolDestroy(pool));
+  }
+  CHECK_EQ(device_stats().peak_unpooled_bytes, count * piece);
 }

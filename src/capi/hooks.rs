@@ -37,7 +37,9 @@ pub struct pool_pointee_t {
     pub is_imported: c_int,
     /// From `pool_hook_malloc_marked`; otherwise 0.
     pub mark: c_int,
-    pub reserved: [c_int; 6],
+    /// It has been retained, so the next free does not end it.
+    pub is_shared: c_int,
+    pub reserved: [c_int; 5],
 }
 
 /// Promises that the pool is told of every capture, new context, context's end and peer from now on, through the
@@ -75,7 +77,8 @@ pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_p
         was_captured: 0,
         is_imported: 0,
         mark: 0,
-        reserved: [0; 6],
+        is_shared: 0,
+        reserved: [0; 5],
     };
     guard(|| {
         // SAFETY: the header's rules.
@@ -92,6 +95,7 @@ pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_p
                 sync_memops: block.sync_memops.into(),
                 was_captured: block.was_captured.into(),
                 is_imported: block.is_imported.into(),
+                is_shared: block.is_shared.into(),
                 mark: block.mark.map_or(0, |mark| mark.get().into()),
                 ..FOREIGN
             },

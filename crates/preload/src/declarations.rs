@@ -8,6 +8,7 @@ use crate::abi::{Signature, assert_agrees};
 const UNDECLARED: &[&str] = &[
     "cuGetProcAddress",
     "cuCtxSynchronize_v2",
+    "cuLaunchHostFunc_v2",
     "cuMemSetMemPool",
     "cuStreamBeginCapture",
     "cuGraphInstantiate",

@@ -211,15 +211,25 @@ hooks! {
     ) => launch::announce_and_retry();
     [cuLaunchKernelEx, cuLaunchKernelEx_ptsz](config: Ptr, function: Ptr, parameters: Ptr, extra: Ptr)
         => launch::announce_and_retry();
+    [cuLaunchCooperativeKernelMultiDevice](launches: Ptr, count: c_uint, flags: c_uint) => launch::announce();
+    [cuLaunch](function: Ptr) => launch::announce_and_retry();
+    [cuLaunchGrid](function: Ptr, width: c_int, height: c_int) => launch::announce_and_retry();
+    [cuLaunchGridAsync](function: Ptr, width: c_int, height: c_int, stream: Stream) => launch::announce_and_retry();
     [cuLaunchHostFunc, cuLaunchHostFunc_ptsz](stream: Stream, function: Ptr, data: Ptr) => launch::announce();
+    [cuLaunchHostFunc_v2, cuLaunchHostFunc_v2_ptsz](stream: Stream, function: Ptr, data: Ptr, sync_mode: c_uint)
+        => launch::announce();
+    [cuStreamWaitEvent, cuStreamWaitEvent_ptsz](stream: Stream, event: Ptr, flags: c_uint) => launch::announce();
     [cuStreamAddCallback, cuStreamAddCallback_ptsz](stream: Stream, function: Ptr, data: Ptr, flags: c_uint)
         => launch::announce();
-    [cuStreamWaitValue32_v2, cuStreamWaitValue32_v2_ptsz](stream: Stream, ptr: Ptr, value: u32, flags: c_uint)
-        => launch::announce();
-    [cuStreamWaitValue64_v2, cuStreamWaitValue64_v2_ptsz](stream: Stream, ptr: Ptr, value: u64, flags: c_uint)
-        => launch::announce();
-    [cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz](stream: Stream, count: c_uint, operations: Ptr, flags: c_uint)
-        => launch::announce();
+    [cuStreamWaitValue32, cuStreamWaitValue32_ptsz, cuStreamWaitValue32_v2, cuStreamWaitValue32_v2_ptsz](
+        stream: Stream, ptr: Ptr, value: u32, flags: c_uint
+    ) => launch::announce();
+    [cuStreamWaitValue64, cuStreamWaitValue64_ptsz, cuStreamWaitValue64_v2, cuStreamWaitValue64_v2_ptsz](
+        stream: Stream, ptr: Ptr, value: u64, flags: c_uint
+    ) => launch::announce();
+    [cuStreamBatchMemOp, cuStreamBatchMemOp_ptsz, cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz](
+        stream: Stream, count: c_uint, operations: Ptr, flags: c_uint
+    ) => launch::announce();
     [cuWaitExternalSemaphoresAsync, cuWaitExternalSemaphoresAsync_ptsz](
         semaphores: Ptr, parameters: Ptr, count: c_uint, stream: Stream
     ) => launch::announce();

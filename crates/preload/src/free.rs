@@ -78,7 +78,8 @@ pub unsafe fn array(driver: impl Fn() -> Status, array: Ptr) -> Status {
 fn off_the_ledger(pool: &Pool, ptr: Ptr, free: impl FnOnce(bool) -> Status) -> (Status, Option<Mark>) {
     let block = ledgers::all().next().map(|_| pool.describe(ptr)).unwrap_or_default();
     let status = free(block.ledger().is_some());
-    (status, block.ledger().filter(|_| status == SUCCESS).inspect(|ledger| ledger.remove(block.size)))
+    let has_ended = status == SUCCESS && block.is_shared == 0;
+    (status, block.ledger().filter(|_| has_ended).inspect(|ledger| ledger.remove(block.size)))
 }
 
 /// Memory that is never cached has no description, and is taken for one.

@@ -95,7 +95,8 @@ pub struct Pointee {
     pub was_captured: c_int,
     pub is_imported: c_int,
     pub mark: c_int,
-    reserved: [c_int; 6],
+    pub is_shared: c_int,
+    reserved: [c_int; 5],
 }
 
 impl Pointee {
@@ -113,7 +114,7 @@ crate::abi::same_layout! {
     Pointee = capi::pool_pointee_t {
         base = base, size = size, context = context, stand_in = stand_in, what = what, is_pages = is_pages,
         sync_memops = sync_memops, was_captured = was_captured, is_imported = is_imported, mark = mark,
-        reserved = reserved
+        is_shared = is_shared, reserved = reserved
     }
     Request = capi::pool_request_t {
         size = size, alignment = alignment, name = name, kind = kind, device = device, flags = flags,

@@ -7,7 +7,7 @@ use crate::base::sync::AtomicU64;
 use crate::base::{Addr, Address, Kind, Result, Size};
 use crate::driver::ContextHandle;
 use crate::pool::contexts::binding::bound_pools;
-use crate::pool::live::details::{self, Attributes};
+use crate::pool::live::details::{self, Attributes, Details};
 use crate::pool::live::find;
 use crate::pool::order::progress::PoolId;
 use crate::pool::registry::pools::pool_by_id;
@@ -34,12 +34,21 @@ pub struct Description {
     pub is_imported: bool,
     pub sync_memops: bool,
     pub was_captured: bool,
+    /// It has several references, so the next free does not end it.
+    pub is_shared: bool,
     pub mark: Option<Mark>,
     /// Its context, and an allocation of the pool's own there.
     pub context: Option<(ContextHandle, Addr)>,
 }
 
-fn block(pool: PoolId, source: Source, start: Addr, size: Size, attributes: Attributes, was_captured: bool) -> Pointee {
+fn block(
+    pool: PoolId,
+    source: Source,
+    start: Addr,
+    size: Size,
+    attributes: Attributes,
+    details: Option<&Details>,
+) -> Pointee {
     let pool = pool_by_id(pool);
     if pool.is_inherited() || matches!(source.kind(), Kind::System | Kind::Array) {
         return Pointee::Foreign;
@@ -50,15 +59,33 @@ fn block(pool: PoolId, source: Source, start: Addr, size: Size, attributes: Attr
         .context()
         .or_else(|| attributes.mark.and_then(|_| any_context()))
         .map(|context| (context.handle, context.anchor()));
-    let sync_memops = attributes.sync_memops.unwrap_or(source.kind() == Kind::Managed);
-    let (is_pages, mark) = (source == Source::Pages, attributes.mark);
-    Pointee::Block(Description { start, size, is_pages, is_imported: false, sync_memops, was_captured, mark, context })
+    Pointee::Block(Description {
+        start,
+        size,
+        is_pages: source == Source::Pages,
+        is_imported: false,
+        sync_memops: attributes.sync_memops.unwrap_or(source.kind() == Kind::Managed),
+        was_captured: details.is_some_and(|it| it.born_in.is_some()),
+        is_shared: details.is_some_and(|it| it.references > 1),
+        mark: attributes.mark,
+        context,
+    })
 }
 
 fn imported(Imported { context, start, size, is_pages, attributes }: Imported) -> Pointee {
     let (context, sync_memops) = (Some((context.handle, context.anchor())), attributes.sync_memops.unwrap_or(false));
-    let (was_captured, mark) = (false, None);
-    Pointee::Block(Description { start, size, is_pages, is_imported: true, sync_memops, was_captured, mark, context })
+    let (is_imported, was_captured, is_shared, mark) = (true, false, false, None);
+    Pointee::Block(Description {
+        start,
+        size,
+        is_pages,
+        is_imported,
+        sync_memops,
+        was_captured,
+        is_shared,
+        mark,
+        context,
+    })
 }
 
 /// It never loads the driver.
@@ -66,7 +93,7 @@ pub fn describe(address: Address) -> Pointee {
     let address = Addr(address);
     let plain = |start, listing: Listing| {
         let home = listing.entry.home();
-        block(home.pool(), home.heap().source(), start, listing.requested(), Attributes::of_plain(listing), false)
+        block(home.pool(), home.heap().source(), start, listing.requested(), Attributes::of_plain(listing), None)
     };
     if let Some(listing) = index::find(address).filter(|listing| !listing.entry.is_detailed()) {
         return plain(address, listing);
@@ -75,7 +102,7 @@ pub fn describe(address: Address) -> Pointee {
     match find::detailed_around(&table, address) {
         Some((_, it)) if !it.block.is_cached() => return Pointee::Foreign,
         Some((start, it)) if address.is_within(start, it.requested) => {
-            return block(it.block.pool, it.block.source, start, it.requested, it.attributes, it.born_in.is_some());
+            return block(it.block.pool, it.block.source, start, it.requested, it.attributes, Some(it));
         }
         _ => {}
     }

@@ -76,12 +76,16 @@ pub fn may_probe() -> bool {
     knows_of_captures() && (is_watched() || options::free_mode() == FreeMode::Wait)
 }
 
+/// Runs `call` unless a capture has been announced, and holds new ones off meanwhile. `own` counts its context's calls.
+pub fn between_announced_captures<T>(own: &Calls, call: impl FnOnce() -> T) -> Option<T> {
+    let gate = GATE.get();
+    gate.calls.count(|| own.count(|| (gate.captures.load(SeqCst) == 0).then(call)))
+}
+
 /// Runs a call that would break a capture in its context, unless there may be one. `None` means that it must be done
 /// another way. `own` counts that context's calls.
 pub fn unless_capturing(own: &Calls, call: impl FnOnce() -> Result<()>) -> Option<Result<()>> {
-    let gate = Some(GATE.get()).filter(|_| knows_of_captures())?;
-    let result = gate.calls.count(|| own.count(|| (gate.captures.load(SeqCst) == 0).then(call)));
-    match result {
+    match knows_of_captures().then(|| between_announced_captures(own, call))? {
         Some(Err(error)) if error.code() == Code::CAPTURE_UNSUPPORTED => {
             if !HAS_BROKEN_ONE.swap(true, Relaxed) {
                 warn(

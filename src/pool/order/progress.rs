@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::gate::{Calls, knows_of_captures, may_probe, unless_capturing};
+use super::launches;
 use crate::base::sync::AtomicU64;
 use crate::base::{CachePadded, Result, SpinLock, rank};
 use crate::driver::{Event, OrCount};
@@ -36,6 +37,8 @@ pub struct Progress {
     /// While these two differ, clean memory is safe for the GPU to reuse, but not safe to unmap.
     fences: AtomicU64,
     fences_finished: AtomicU64,
+    /// So many of the process's announced launches came before work that has finished.
+    launches_finished: AtomicU64,
     /// An event behind all the context's work, which `probe` has not yet seen to finish.
     probe: SpinLock<Option<Probe>, rank::Leaf>,
 }
@@ -43,12 +46,16 @@ pub struct Progress {
 struct Probe(Queued, Event, Arc<Context>);
 
 /// What had been queued when a wait began, which is what the wait's end proves finished.
-struct Queued(Tick, Fences);
+struct Queued {
+    tick: Tick,
+    fences: Fences,
+    launches: u64,
+}
 
 impl Progress {
     pub fn new(pool: PoolId) -> Self {
-        let (calls, context, clock, finished, fences, fences_finished, probe) = Default::default();
-        Self { pool, calls, context, clock, finished, fences, fences_finished, probe }
+        let (calls, context, clock, finished, fences, fences_finished, launches_finished, probe) = Default::default();
+        Self { pool, calls, context, clock, finished, fences, fences_finished, launches_finished, probe }
     }
 
     pub fn context(&self) -> Option<Arc<Context>> {
@@ -87,12 +94,18 @@ impl Progress {
         self.fences_finished() < self.fences()
     }
 
-    fn queued(&self) -> Queued {
-        Queued(self.now(), self.fences())
+    /// Whether a launch has been announced, in any context, since the last wait for this one began.
+    pub fn may_have_launches(&self) -> bool {
+        launches::count() != Some(self.launches_finished.load(Acquire))
     }
 
-    fn note_finished(&self, Queued(tick, fences): Queued) {
-        for (finished, reached) in [(&self.finished, tick.0), (&self.fences_finished, fences.0)] {
+    fn queued(&self) -> Queued {
+        Queued { tick: self.now(), fences: self.fences(), launches: launches::count().unwrap_or(0) }
+    }
+
+    fn note_finished(&self, Queued { tick, fences, launches }: Queued) {
+        let marks = [&self.finished, &self.fences_finished, &self.launches_finished];
+        for (finished, reached) in marks.into_iter().zip([tick.0, fences.0, launches]) {
             if finished.load(Relaxed) < reached {
                 finished.fetch_max(reached, AcqRel);
             }

@@ -8,6 +8,7 @@ use crate::driver::OrCount;
 use crate::pool::backing::whole;
 use crate::pool::contexts::binding::{catch_up, inside};
 use crate::pool::live::debug::{self, Custody};
+use crate::pool::order::launches::may_wait;
 use crate::pool::order::stream::Stream;
 use crate::pool::order::ticket::Ticket;
 use crate::pool::registry::mode;
@@ -39,7 +40,7 @@ pub fn unpark(pool: &Pool) {
     if mode::has_exported() {
         let mut state = pool.lock();
         for block in state.loans_mut().take_returned() {
-            state.parking_mut().add(Parked { block, tickets: Vec::new(), arena: None });
+            state.parking_mut().add(Parked::ready(block));
         }
     }
     if !pool.lock().parking_mut().has_queued() {
@@ -58,7 +59,10 @@ pub fn unpark(pool: &Pool) {
         let (cached, uncached): (Vec<_>, Vec<_>) = ready.into_iter().partition(Block::is_cached);
         cached.into_iter().for_each(|block| dispose(block, None));
         drop(returning);
-        uncached.into_iter().for_each(|block| dispose(block, None));
+        for block in uncached {
+            // The driver's free waits for the device, and so may a deleter.
+            if may_wait() { dispose(block, None) } else { pool.lock().parking_mut().add(Parked::ready(block)) }
+        }
         if requeued == 0 {
             break;
         }
@@ -76,7 +80,7 @@ pub fn collect(pool: &Pool) {
 pub fn finish_pending(pool: &Pool) -> Result<()> {
     catch_up(pool)?;
     collect(pool);
-    if pool.has_pending() {
+    if pool.has_pending() && may_wait() {
         let awaited = pool.lock().parking_mut().awaited();
         let others = awaited.into_iter().filter(|&other| other != pool.progress);
         others.chain([pool.progress]).try_for_each(|progress| progress.wait())?;

@@ -3,27 +3,29 @@
 
 use std::time::{Duration, Instant};
 
-use crate::base::{Result, sync};
+use crate::base::{Kind, Result, sync};
 use crate::pool::contexts::binding::inside;
-use crate::pool::order::gate::{may_probe, unless_capturing};
-use crate::pool::order::launches::Held;
+use crate::pool::order::gate::{between_announced_captures, is_watched, may_probe, unless_capturing};
+use crate::pool::order::launches::{self, Held};
 use crate::pool::registry::pool::Pool;
+use crate::pool::registry::pools::pools;
 
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// Launches are held back for this long, plus twice what the queue has just taken to drain.
 const SHORTEST_HOLD: Duration = Duration::from_millis(5);
 
-/// `None` if the pools' contexts are still busy at the deadline. The lull lasts as long as the result.
-pub fn wait_for_lull(pools: &[&Pool], deadline: Instant) -> Result<Option<Held>> {
-    let all_catch_up = |by| pools.iter().try_fold(true, |all, pool| Ok(all && catches_up(pool, by)?));
+/// `None` if a context that the `owners`' frees wait for is still busy at the deadline. The lull lasts as long as the result.
+pub fn wait_for_lull(owners: &[&Pool], deadline: Instant) -> Result<Option<Held>> {
+    let is_awaited = |other: &&Pool| owners.iter().any(|owner| may_wait_for(owner, other));
+    let all_catch_up = |by| pools().filter(is_awaited).try_fold(true, |all, pool| Ok(all && catches_up(pool, by)?));
     loop {
         // Launches go on at first, so a kernel that never ends costs the program nothing.
         let start = Instant::now();
         if !all_catch_up(deadline)? {
             return Ok(None);
         }
-        let (held, soon) = (Held::begin(), Instant::now() + start.elapsed() * 2 + SHORTEST_HOLD);
-        if comes_by(soon, || held.is_complete()) && all_catch_up(soon)? {
+        let (held, soon) = (Held::begin(), (Instant::now() + start.elapsed() * 2).min(deadline) + SHORTEST_HOLD);
+        if comes_by(soon, || launches::count().is_some()) && all_catch_up(soon)? {
             return Ok(Some(held));
         }
         drop(held);
@@ -32,6 +34,16 @@ pub fn wait_for_lull(pools: &[&Pool], deadline: Instant) -> Result<Option<Held>>
         }
         sync::sleep(SHORTEST_HOLD);
     }
+}
+
+/// Whether giving back the memory of `owner` may wait for the context of `other`.
+fn may_wait_for(owner: &Pool, other: &Pool) -> bool {
+    let is_within_reach = || {
+        let (Some(_), Some(device)) = (owner.device, other.device) else { return false };
+        // Unless it is watched, the pool does not hear of `cudaDeviceEnablePeerAccess`.
+        !is_watched() || other.is_added() || owner.budget(Kind::Device).has_peer(device)
+    };
+    owner.device == other.device || is_within_reach() || owner.lock().parking_mut().awaited().contains(&other.progress)
 }
 
 fn comes_by(deadline: Instant, mut has_come: impl FnMut() -> bool) -> bool {
@@ -50,7 +62,8 @@ fn catches_up(pool: &Pool, deadline: Instant) -> Result<bool> {
     let Some((context, _inside)) = pool.context().zip(inside(pool)?) else { return Ok(true) };
     if !context.driver.has_context_events() || !may_probe() {
         // The most that can be seen without breaking a capture.
-        return Ok(comes_by(deadline, || context.driver.is_default_stream_idle()));
+        let is_idle = || !pool.progress.may_have_launches() && context.driver.is_default_stream_idle();
+        return Ok(comes_by(deadline, || between_announced_captures(&pool.progress.calls.0, is_idle) == Some(true)));
     }
     let (event, mut recorded) = (context.event()?, None);
     let record = || {

@@ -41,7 +41,8 @@ pub fn with_their_help<T>(device: impl Fn() -> Option<Device>, mut attempt: impl
             }
         }
         if !has_any_given {
-            break;
+            // Memory may have come free while a silent neighbour was waited for.
+            return attempt();
         }
     }
     result

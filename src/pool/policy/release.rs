@@ -6,6 +6,7 @@ use crate::observe::callbacks;
 use crate::pool::backing::mapping::Mapper;
 use crate::pool::backing::whole;
 use crate::pool::contexts::binding::inside;
+use crate::pool::order::launches::may_wait;
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::Block;
 use crate::pool::store::cells;
@@ -72,6 +73,10 @@ fn release_noting(pool: &Pool, chosen: impl Choice, quota: Quota, note: fn(&mut 
 
 /// For anything but a page.
 fn release_allocation(pool: &Pool, victim: Victim) -> Result<Size> {
+    if !may_wait() {
+        pool.lock().restore(victim);
+        return Ok(Size::ZERO);
+    }
     let block = match victim {
         Victim::Extent(heap, lifted) => Block::whole(pool.id, heap.source(), lifted.start, lifted.extent.size),
         Victim::Whole(whole, _) => whole.block(pool.id),

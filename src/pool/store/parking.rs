@@ -19,6 +19,13 @@ pub struct Parked {
     pub arena: Option<ArenaId>,
 }
 
+impl Parked {
+    /// It waits for nothing but the next look.
+    pub fn ready(block: Block) -> Self {
+        Self { block, tickets: Vec::new(), arena: None }
+    }
+}
+
 /// What a block's first ticket follows, by pool and lane. Tickets that follow the same thing come due in turn.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Queue {

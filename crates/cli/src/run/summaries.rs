@@ -34,7 +34,7 @@ impl Summaries {
 
     /// Has each living process bring its draft up to date.
     pub fn refresh(&self) {
-        let living = self.drafts().into_iter().filter(|(process, _)| Path::new(&format!("/proc/{process}")).exists());
+        let living = self.drafts().into_iter().filter(|(process, _)| is_alive(*process));
         let mut asked: Vec<_> = living.map(|(_, draft)| (draft.with_extension("asked"), draft)).collect();
         asked.retain(|(question, _)| fs::write(question, "").is_ok());
         let deadline = Instant::now() + PATIENCE;
@@ -47,9 +47,14 @@ impl Summaries {
         for (process, draft) in self.drafts() {
             let text = fs::read_to_string(draft).unwrap_or_default();
             if !text.is_empty() {
-                eprintln!("cudapool: process {process} did not reach its exit. Its last figures:");
+                let fate = if is_alive(process) { "has not ended yet" } else { "did not reach its exit" };
+                eprintln!("cudapool: process {process} {fate}. Its last figures:");
                 text.lines().for_each(|line| eprintln!("cudapool: {line}"));
             }
         }
     }
+}
+
+fn is_alive(process: u32) -> bool {
+    Path::new(&format!("/proc/{process}")).exists()
 }

@@ -95,17 +95,21 @@ unsafe fn carefully(
     }
 }
 
-/// `None` if the options leave it to the driver.
+/// `None` if it is left to the driver.
 unsafe fn by_library(pool: &Pool, ledger: Mark, out: &mut Ptr, size: usize, stream: Stream) -> Option<Status> {
+    *out = null_mut();
     // Only a maximum size needs the block counted beforehand, which other threads would see in the figures.
     let is_counted = ledger.has_max_size();
     if is_counted && !ledger.admit(size) {
-        *out = null_mut();
         return Some(OUT_OF_MEMORY);
     }
     witness::saw_allocation();
     // SAFETY: passed on from the caller.
     let status = unsafe { (pool.hook_malloc_marked)(out, size, stream, ledger.number()) };
+    if !out.is_null() && !ledger.has_served() && !begin_serving(ledger) {
+        // SAFETY: as above, and the program has not got the block.
+        unsafe { (pool.free_async)(std::mem::replace(out, null_mut()), stream) };
+    }
     if out.is_null() {
         if is_counted {
             ledger.remove(size);
@@ -117,6 +121,17 @@ unsafe fn by_library(pool: &Pool, ledger: Mark, out: &mut Ptr, size: usize, stre
     } else {
         ledger.add(size)
     }
-    ledger.note_served();
     Some(SUCCESS)
+}
+
+/// If the memory pool's peers cannot be given the library's pages, the driver serves it from now on.
+#[cold]
+fn begin_serving(ledger: Mark) -> bool {
+    ledger.note_needs_peers();
+    if calls::admit_peers(ledger) == SUCCESS {
+        ledger.note_served()
+    } else {
+        ledger.leave_to_driver()
+    }
+    ledger.is_plain()
 }

@@ -1,5 +1,6 @@
 //! The blocks that the driver serves from its memory pools. What it holds for them is counted, and kept within `LIMIT`.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
@@ -18,6 +19,12 @@ static HAS_HAD_BLOCKS: AtomicBool = AtomicBool::new(false);
 fn with_blocks<T>(action: impl FnOnce(&mut BTreeMap<usize, (Mark, usize)>) -> T) -> T {
     static BLOCKS: Mutex<BTreeMap<usize, (Mark, usize)>> = Mutex::new(BTreeMap::new());
     fork::while_none_starts(|| action(&mut BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
+/// Held from the driver's allocation until its growth is counted, so that no other thread counts that too.
+fn counting(ledger: Mark) -> &'static Mutex<()> {
+    static BY_DEVICE: [Mutex<()>; 64] = [const { Mutex::new(()) }; _];
+    &BY_DEVICE[ledger.device() as usize % BY_DEVICE.len()]
 }
 
 fn read(ledger: Mark, which: std::ffi::c_int) -> Option<usize> {
@@ -40,28 +47,36 @@ pub unsafe fn allocate(
 ) -> Status {
     let [held, used] = [cuda::RESERVED, cuda::USED].map(|which| read(ledger, which).unwrap_or(0));
     // The driver goes on counting a block that `cuMemFree` has freed.
-    let foreseen = in_pieces(used.min(ledger.used()) + size).max(held);
+    let foreseen_growth = in_pieces(used.min(ledger.used()) + size).saturating_sub(held);
     // SAFETY: the caller's promise.
     let refuse = |status| unsafe {
         out.write(null_mut());
         status
     };
-    let room = match reserve(ledger, foreseen - held) {
-        Ok(room) => room,
+    let room = match reserve(ledger, foreseen_growth) {
+        Ok(room) => Cell::new(Some(room)),
         Err(refusal) => return refuse(refusal),
     };
-    let status = pressure::retry(driver);
+    let growth = Cell::new(0);
+    let status = pressure::retry(|| {
+        let _counting = counting(ledger).lock().unwrap_or_else(PoisonError::into_inner);
+        let (status, counted) = (driver(), ledger.held_by_driver.load(SeqCst));
+        if let Some(held) = read(ledger, cuda::RESERVED).filter(|&held| status == SUCCESS && held != counted) {
+            growth.set(held.saturating_sub(counted));
+            publish(ledger, held, room.take());
+        }
+        status
+    });
+    drop(room);
     if status != SUCCESS {
         return status;
     }
     // SAFETY: the driver has just written it.
-    let (block, held) = (unsafe { *out }, read(ledger, cuda::RESERVED).unwrap_or(foreseen));
-    // What seemed spare may have been in fragments, or in use on another stream.
-    let more_room = reserve(ledger, held.saturating_sub(foreseen));
-    if held != ledger.held_by_driver.load(SeqCst) {
-        publish(ledger, held, Some(room));
-    }
-    if let Err(refusal) = more_room {
+    let block = unsafe { *out };
+    // What seemed spare may have been in fragments, or in use on another stream. The limit may then be passed.
+    if growth.get() > foreseen_growth
+        && let Err(refusal) = reserve(ledger, 0)
+    {
         // SAFETY: the program has not got the block.
         unsafe { driver::free_async(block, stream) };
         return refuse(refusal);
@@ -95,7 +110,7 @@ fn held_now(ledger: Mark) -> Option<usize> {
     if ledger.is_destroyed() && ledger.used() == 0 { Some(0) } else { read(ledger, cuda::RESERVED) }
 }
 
-/// Threads may publish out of order, so each looks again afterwards.
+/// It looks again afterwards, since others do not recount while it holds the lock.
 fn publish(ledger: Mark, held: usize, room: Option<Room>) {
     let id = ledger.handle().0 as u64;
     match room {
@@ -111,9 +126,10 @@ fn publish(ledger: Mark, held: usize, room: Option<Room>) {
 /// Finds out whether the driver has given memory back.
 #[inline]
 pub fn recount(ledger: Mark) {
-    let counted = ledger.held_by_driver.load(SeqCst);
-    if counted != 0
-        && let Some(held) = held_now(ledger).filter(|&held| held != counted)
+    let counted = || ledger.held_by_driver.load(SeqCst);
+    if counted() != 0
+        && let Ok(_counting) = counting(ledger).try_lock()
+        && let Some(held) = held_now(ledger).filter(|&held| held != counted())
     {
         publish(ledger, held, None);
     }

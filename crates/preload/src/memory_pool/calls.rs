@@ -19,9 +19,6 @@ pub(super) fn ledger_of(handle: MemoryPool, device: Device) -> Option<Mark> {
         // SAFETY: a default memory pool is never destroyed.
         let threshold = || unsafe { driver::memory_pool_bytes(handle, cuda::RELEASE_THRESHOLD) }.unwrap_or(0);
         ledger.set_attribute(cuda::RELEASE_THRESHOLD, threshold);
-        if admit_peers(ledger) != SUCCESS {
-            ledger.leave_to_driver();
-        }
         Some(ledger)
     })
 }
@@ -33,8 +30,8 @@ pub fn access(ledger: Mark, device: Device) -> Option<c_int> {
 }
 
 /// Opens the library's pages to each device that has access to the memory pool.
-fn admit_peers(ledger: Mark) -> Status {
-    let Some(pool) = Pool::get().filter(|_| ledger.is_plain()) else { return SUCCESS };
+pub(super) fn admit_peers(ledger: Mark) -> Status {
+    let Some(pool) = Pool::get().filter(|_| ledger.is_plain() && ledger.needs_peers()) else { return SUCCESS };
     let peers = driver::devices().filter(|&it| it != ledger.device() && access(ledger, it).is_some_and(|it| it != 0));
     let mut statuses = peers.map(|peer| (pool.enable_peer_access)(ledger.device(), peer));
     pool.explain("cudaMemPoolSetAccess", statuses.find(|&status| status != SUCCESS).unwrap_or(SUCCESS))

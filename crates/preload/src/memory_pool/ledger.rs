@@ -35,6 +35,8 @@ pub struct Ledger {
     device: AtomicI32,
     /// The library has served a block, so the driver's own figures are incomplete.
     has_served: AtomicBool,
+    /// The library has served a block, or is about to. Until then, no peer needs its pages.
+    needs_peers: AtomicBool,
     is_plain: AtomicBool,
     max_size: AtomicUsize,
     reserved_high: AtomicUsize,
@@ -77,6 +79,7 @@ impl Ledger {
         self.is_plain.store(terms.is_plain, Relaxed);
         self.max_size.store(in_pieces(terms.max_size), Relaxed);
         self.has_served.store(false, Relaxed);
+        self.needs_peers.store(false, Relaxed);
         self.is_taken.store(true, SeqCst);
     }
 
@@ -114,8 +117,21 @@ impl Ledger {
         self.is_plain.store(false, Relaxed);
     }
 
+    /// Comes before the peers are looked up, so that either this thread or one that adds a peer admits it.
+    pub fn note_needs_peers(&self) {
+        self.needs_peers.store(true, SeqCst);
+    }
+
+    pub fn needs_peers(&self) -> bool {
+        self.needs_peers.load(SeqCst)
+    }
+
+    pub fn has_served(&self) -> bool {
+        self.has_served.load(SeqCst)
+    }
+
     pub fn note_served(&self) {
-        self.has_served.store(true, Relaxed);
+        self.has_served.store(true, SeqCst);
     }
 
     /// Whether a block needs only [`Self::add`].

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use super::{What, count, reserve};
 use crate::cuda::{Device, OUT_OF_MEMORY, Ptr, SUCCESS, Status, Stream};
 use crate::pool::Pool;
-use crate::{capture, driver, fork, pressure};
+use crate::{capture, driver, fork, launch, pressure};
 
 /// A graph that is forgotten is only uploaded once more.
 const MOST_ADMITTED: usize = 4096;
@@ -35,13 +35,15 @@ pub fn recount(device: Device, is_pressed: bool) {
         // Its own status says nothing that the figure below does not.
         driver::trim_graph_memory(device);
     }
-    let Some((reserved, counted)) = figures(device).filter(|(now, counted)| *now != counted.load(Relaxed)) else {
-        return;
-    };
-    if counted.swap(reserved, Relaxed) > reserved {
+    let Some(counted) = COUNTED.get(device as usize) else { return };
+    let mut told = counted.load(Relaxed);
+    // Threads may count out of order, so each looks again afterwards.
+    while let Some(reserved) = driver::graph_memory(device).filter(|&reserved| reserved != told) {
+        told = reserved;
+        counted.store(reserved, Relaxed);
         with_admitted(BTreeSet::clear);
+        count(What::GRAPHS, device as u64, device, reserved);
     }
-    count(What::GRAPHS, device as u64, device, reserved);
 }
 
 /// `cuDeviceGraphMemTrim`.
@@ -64,12 +66,14 @@ pub fn instantiate(driver: impl Fn() -> Status) -> Status {
 /// # Safety
 /// `graph` and `stream` are the arguments that `driver` passes on.
 pub unsafe fn launch(driver: impl Fn() -> Status, graph: Ptr, stream: Stream) -> Status {
-    let Some(device) = driver::current_device() else { return pressure::retry(driver) };
+    // SAFETY: passed on from the caller.
+    let device = unsafe { driver::device_of_running(stream) }.or_else(driver::current_device);
+    let Some(device) = device else { return launch::announce_and_retry(driver) };
     // SAFETY: passed on from the caller.
     if has_limit(device) && !unsafe { admit(device, graph, stream) } {
         return OUT_OF_MEMORY;
     }
-    let status = pressure::retry(driver);
+    let status = launch::announce_and_retry(driver);
     recount(device, false);
     status
 }

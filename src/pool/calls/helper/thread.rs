@@ -12,6 +12,7 @@ use crate::base::{PerProcess, lone, rank, spawn_quietly, warn};
 use crate::control::{Call, Desk, Listener, Request};
 use crate::driver::OrCount;
 use crate::pool::calls::summary::{self, draft};
+use crate::pool::order::launches;
 use crate::pool::policy::idle::{self, IdleWatch};
 use crate::pool::registry::pools::pools;
 use crate::pool::registry::{cards, mode};
@@ -65,6 +66,7 @@ pub fn refresh() {
         // Otherwise the helper could be the first to take a lock, and so be the lone thread.
         lone::begin_if_first();
         stop_before_cuda_does();
+        summary::read_environment();
     }
     let (life, presence) = &mut *HELPER.get().state.lock();
     if is_wanted && *life == Life::Absent {
@@ -115,6 +117,7 @@ fn stop() {
     // With `work`: either this sees the work, or the work sees the stop.
     helper.is_stopped.store(true, SeqCst);
     helper.state.lock().1.withdraw();
+    let deadline = Instant::now() + PATIENCE_AT_EXIT;
     while helper.is_working.load(SeqCst) && Instant::now() < deadline {
         sync::sleep(Duration::from_micros(100));
     }
@@ -125,7 +128,7 @@ fn work<T>(job: impl FnOnce() -> T) -> Option<T> {
     let helper = HELPER.get();
     helper.is_working.store(true, SeqCst);
     let may_work = !helper.is_stopped.load(SeqCst) && !mode::is_exiting();
-    let done = may_work.then(|| catch_unwind(AssertUnwindSafe(|| lone::paused(job))).ok());
+    let done = may_work.then(|| launches::as_helper(|| catch_unwind(AssertUnwindSafe(|| lone::paused(job))).ok()));
     helper.is_working.store(false, SeqCst);
     done.flatten()
 }

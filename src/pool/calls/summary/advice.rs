@@ -2,6 +2,8 @@
 
 use std::{env, fs};
 
+use once_cell::race::OnceBox;
+
 use crate::base::Size;
 use crate::observe::Stats;
 use crate::options;
@@ -54,11 +56,14 @@ const FRAMEWORKS: [Framework; 3] = [
     },
 ];
 
-impl Framework {
-    fn is_caching(&self, loaded: &str) -> bool {
-        let is_set = |&(name, text): &(&str, &str)| env::var(name).is_ok_and(|value| value.contains(text));
-        !(self.switches.iter().any(is_set) || (self.has_plug_in && loaded.contains(PLUG_INS)))
-    }
+/// For each framework, whether its cache is turned off. The helper thread must not read the environment, which the
+/// program may be changing.
+static IS_SWITCHED_OFF: OnceBox<[bool; FRAMEWORKS.len()]> = OnceBox::new();
+
+/// Only the first call does, and that must be on a thread of the program's.
+pub fn read_environment() -> [bool; FRAMEWORKS.len()] {
+    let is_set = |&(name, text): &(&str, &str)| env::var(name).is_ok_and(|value| value.contains(text));
+    *IS_SWITCHED_OFF.get_or_init(|| Box::new(FRAMEWORKS.map(|framework| framework.switches.iter().any(is_set))))
 }
 
 pub fn lines() -> Vec<String> {
@@ -70,7 +75,8 @@ pub fn lines() -> Vec<String> {
         return Vec::new();
     }
     let loaded = String::from_utf8_lossy(&fs::read("/proc/self/maps").unwrap_or_default()).into_owned();
-    let present: Vec<_> = FRAMEWORKS.iter().filter(|framework| loaded.contains(framework.library)).collect();
+    let present: Vec<_> =
+        FRAMEWORKS.iter().zip(read_environment()).filter(|(it, _)| loaded.contains(it.library)).collect();
     if present.is_empty() && peak >= WORTH_ADVICE && stats.hits.min(stats.frees) <= stats.misses {
         return vec![
             "the pool was nearly idle: the program seldom freed memory and asked again. If it has a cache of its own, \
@@ -81,5 +87,6 @@ pub fn lines() -> Vec<String> {
     let advice = |Framework { name, remedy, .. }: &Framework| {
         format!("the pool was nearly idle, because {name} has a cache of its own. To put {name} on the pool, {remedy}")
     };
-    present.into_iter().filter(|framework| framework.is_caching(&loaded)).map(advice).collect()
+    let is_caching = |(it, is_off): &(&Framework, bool)| !(*is_off || (it.has_plug_in && loaded.contains(PLUG_INS)));
+    present.into_iter().filter(is_caching).map(|(framework, _)| advice(framework)).collect()
 }

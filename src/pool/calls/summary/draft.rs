@@ -5,6 +5,7 @@
 //! briefly for that to go: the draft is then up to date.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -50,10 +51,12 @@ pub(super) fn revise(lines: impl FnOnce() -> Vec<String>) {
         true => Ok(()),
         false => fs::write(&unfinished, &revised).and_then(|()| fs::rename(&unfinished, path)),
     };
-    *text = revised;
-    // The folder is gone if this process has outlived the command, and then nobody is listening.
-    if written.and_then(|()| if is_asked { fs::remove_file(question) } else { Ok(()) }).is_err() {
-        *wanted = None;
+    match written.and_then(|()| if is_asked { fs::remove_file(question) } else { Ok(()) }) {
+        Ok(()) => *text = revised,
+        // The folder is gone if this process has outlived the command, and then nobody is listening.
+        Err(error) if error.kind() == ErrorKind::NotFound => *wanted = None,
+        // The next revision tries again.
+        Err(_) => {}
     }
 }
 

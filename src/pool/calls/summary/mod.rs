@@ -4,6 +4,8 @@ mod advice;
 pub mod draft;
 mod savings;
 
+pub use advice::read_environment;
+
 use crate::base::{Kind, Readable, Size, warn};
 use crate::driver::dropped_errors;
 use crate::observe::Unpooled;
