@@ -66,7 +66,7 @@ def ask_after_idleness(pooled: Settings, plain: Settings) -> Figures:
 def watched(cudapool: Path, settings: Settings) -> Iterator[None]:
     """`cudapool top` in a terminal that nobody looks at. That has no size, so nothing is drawn."""
     ours, theirs = os.openpty()
-    command = [cudapool, "top"]
+    command = [str(cudapool), "top"]
     with subprocess.Popen(command, env=environment(settings), stdin=theirs, stdout=theirs) as top:
         try:
             yield

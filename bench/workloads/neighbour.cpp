@@ -60,7 +60,9 @@ int main() {
   std::atexit([] { std::cout << nanoseconds_since(exit_began) << std::endl; });
   std::cout << 0 << std::endl;
   for (std::string order; std::cin >> order;)
-    std::cout << (order == "turn" ? take_turn() : order == "pairs" ? time_pairs(device.stream(0)) : time_first_call())
+    std::cout << (order == "turn"    ? take_turn()
+                  : order == "pairs" ? time_pairs(device.stream(0))
+                                     : time_first_call())
               << std::endl;
   exit_began = Clock::now();
 }

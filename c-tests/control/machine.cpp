@@ -11,7 +11,20 @@
 
 namespace fs = std::filesystem;
 
+// A child finds out, since the case itself must not call CUDA.
+static void skip_without_gpu() {
+  const pid_t child = fork();
+  if (child == 0) {
+    int devices;
+    _exit(!cu::find("cuInit") || cu::Init(0) != 0 || cu::DeviceGetCount(&devices) != 0);
+  }
+  int status;
+  CHECK_EQ(waitpid(child, &status, 0), child);
+  if (WEXITSTATUS(status) != 0) test::skip("no GPU");
+}
+
 Machine::Machine() {
+  if (!cu::simulated()) skip_without_gpu();
   char name[] = "/tmp/cudapool-test-XXXXXX";
   CHECK(mkdtemp(name));
   scratch = name, folder = scratch + "/sockets", card = fs::path(name).filename();

@@ -14,23 +14,15 @@ namespace {
 // What a real driver takes and gives back by itself.
 constexpr long drift = 64 * MiB;
 
-// A real driver lets no call in while a free waits, so one that came between a gate and the fill would hang the
-// process. Returns how many frees there were at other times.
-long work_behind(Gate (*close)(cu::Stream)) {
-  const cu::Stream gated = new_stream(), other = new_stream();
-  void *block = take(KiB);
-  for (int round = 0; round < 20; round++) {
-    for (void *spare : {take(4 * MiB), take(8 * MiB), take(16 * MiB)}) give(spare);
-    for (int i = 0; i < 40; i++) {
-      Gate gate = close(gated);
-      const uint64_t frees = cu::simulated() ? sim::calls("cuMemFree") : 0;
-      sleep_ms(1);
-      if (cu::simulated()) CHECK_EQ(sim::calls("cuMemFree"), frees);
-      fill(block, i, KiB, other);
-      gate.open();
-    }
-  }
-  return device_stats().driver_frees;
+// Leaves an adopted block whose work has finished, so that the next trim runs its deleter.
+void leave_to_delete(pool_deleter deleter) {
+  static char block[KiB];
+  const cu::Stream stream = new_stream();
+  Gate gate(stream);
+  OK(pool_adopt(block, sizeof block, POOL_KIND_SYSTEM, deleter, nullptr));
+  OK(pool_free_async(block, stream));
+  gate.open();
+  OK(cu::StreamSynchronize(stream));
 }
 
 }  // namespace
@@ -134,29 +126,55 @@ CASE(a_busy_neighbour_gives_way_once_its_work_ends, "sim gpu serial") {
   OK(asker.finish());
 }
 
+// A real driver lets no call in while a free waits, so one that came between the gate and the fill would hang the
+// process.
 CASE(giving_way_never_waits_behind_work_that_waits_for_the_program, "sim gpu") {
   Machine machine;
   Process process;
-  process.start([] { return work_behind([](cu::Stream stream) { return Gate(stream); }); });
+  process.start([] {
+    const cu::Stream gated = new_stream(), other = new_stream();
+    void *block = take(KiB);
+    for (int round = 0; round < 20; round++) {
+      for (void *spare : {take(4 * MiB), take(8 * MiB), take(16 * MiB)}) give(spare);
+      for (int i = 0; i < 40; i++) {
+        Gate gate(gated);
+        const uint64_t frees = cu::simulated() ? sim::calls("cuMemFree") : 0;
+        sleep_ms(1);
+        if (cu::simulated()) CHECK_EQ(sim::calls("cuMemFree"), frees);
+        fill(block, i, KiB, other);
+        gate.open();
+      }
+    }
+    return device_stats().driver_frees;
+  });
   pestering(machine.socket_of(process.pid), [&] { CHECK_GE(process.finish(), 3); });
 }
 
-CASE(giving_way_never_waits_behind_a_graph_that_waits_for_the_program, "sim gpu") {
+CASE(each_kind_of_launch_waits_while_the_helper_frees, "sim gpu") {
   Machine machine;
   Process process;
-  process.start([] {
-    Gate(new_stream()).open();
-    return work_behind([](cu::Stream stream) {
-      OK(cu::StreamBeginCapture(stream, cu::capture_global));
-      Gate gate(stream);
-      const cu::GraphExec graph = finish_capture(stream);
-      // The helper gets time to see the device idle.
-      usleep(200);
-      OK(cu::GraphLaunch(graph, stream));
-      return gate;
-    });
+  static cu::Stream stream;
+  static cu::GraphExec graph;
+  static std::atomic<int> begun, ended;
+  process.run([] {
+    void *block = take(KiB);
+    OK(cu::StreamBeginCapture(stream = new_stream(), cu::capture_global));
+    fill(block, 7, KiB, stream);
+    graph = finish_capture(stream);
   });
-  pestering(machine.socket_of(process.pid), [&] { CHECK_GE(process.finish(), 3); });
+  for (int round = 0; round < 3; round++) {
+    process.run([] { leave_to_delete([](void *, void *) { begun++, sleep_ms(100), ended++; }); });
+    process.start([] {
+      static void (*const launches[])() = {[] { OK(cu::GraphLaunch(graph, stream)); }, [] { Gate(stream).open(); },
+                                           [] { follow(stream, cu::per_thread_stream); }};
+      static int done;
+      CHECK(eventually([] { return begun > done; }));
+      launches[done++]();
+      CHECK_EQ(ended.load(), done);
+    });
+    machine.cudapool("trim " + process.id());
+    process.finish();
+  }
 }
 
 CASE(a_helper_that_cannot_see_work_finish_frees_only_if_none_was_launched, "sim gpu") {
@@ -173,21 +191,13 @@ CASE(a_helper_that_cannot_see_work_finish_frees_only_if_none_was_launched, "sim 
 CASE(a_deleter_runs_on_the_helper_only_while_the_device_is_idle, "sim gpu") {
   Machine machine;
   Process process;
-  static Gate *first, *second;
+  static Gate *gate;
   static std::atomic<int> deleted;
   const std::string trim = "trim " + process.id();
-  process.run([] {
-    const cu::Stream stream = new_stream();
-    void *block = aligned_alloc(KiB, KiB);
-    first = new Gate(stream), second = new Gate(new_stream());
-    OK(pool_adopt(block, KiB, POOL_KIND_SYSTEM, [](void *block, void *) { free(block), deleted++; }, nullptr));
-    give_on(stream, block);
-    first->open();
-    OK(cu::StreamSynchronize(stream));
-  });
+  process.run([] { gate = new Gate(new_stream()), leave_to_delete([](void *, void *) { deleted++; }); });
   machine.cudapool(trim);
   CHECK_EQ(process.run([] { return deleted.load(); }), 0);
-  process.run([] { second->open(); });
+  process.run([] { gate->open(); });
   machine.cudapool(trim);
   CHECK_EQ(process.run([] { return deleted.load(); }), 1);
 }

@@ -50,8 +50,7 @@ CASE(graph_gives_back_a_block_of_another_pool, "sim gpu") {
   const cu::GraphExec graph = finish_capture(stream);
   CHECK_EQ(stats(POOL_KIND_SYSTEM).graph_bytes, MiB);
   OK(cu::GraphExecDestroy(graph));
-  CHECK(pool_empties_soon());
-  CHECK_EQ(stats(POOL_KIND_SYSTEM).held_bytes, 0);
+  CHECK(eventually([] { return pool_clear() == POOL_SUCCESS && stats(POOL_KIND_SYSTEM).held_bytes == 0; }));
 }
 
 CASE(graph_keeps_its_scratch_blocks, "sim gpu backings") {

@@ -254,6 +254,7 @@ CASE(stream_ordered_overruns, "child") {
 }
 
 CASE(debug_finds_overruns_of_stream_ordered_blocks, "sim gpu preload") {
+  cu::open();
   const Outcome outcome = debug("stream_ordered_overruns");
   CHECK_CONTAINS(outcome.output.c_str(), "made 2 findings\n");
   CHECK_EQ(outcome.status, failed);

@@ -145,6 +145,8 @@ static void share_a_pool(const int *input, cudaStream_t stream) {
 
 int main(int argc, char **argv) {
   if (argc > 1) return import(std::atoi(argv[1]));
+  int devices = 0;
+  if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) return 77;
   cudaStream_t stream;
   cudaMemPool_t pool;
   int *input;

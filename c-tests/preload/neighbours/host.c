@@ -6,5 +6,5 @@ int main(int count, char **libraries) {
   void *library = NULL;
   for (int i = 1; i < count; i++)
     if (!(library = dlopen(libraries[i], RTLD_LAZY | RTLD_LOCAL))) return fputs(dlerror(), stderr), 1;
-  return ((int (*)(void))dlsym(library, "main"))();
+  return ((int (*)(int, char **))dlsym(library, "main"))(1, libraries);
 }

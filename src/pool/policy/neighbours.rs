@@ -30,9 +30,9 @@ pub fn with_their_help<T>(device: impl Fn() -> Option<Device>, mut attempt: impl
     let mut result = attempt();
     for _ in 0..ROUNDS {
         let device = is_short(&result).then(&device).flatten();
-        let Some(answers) = device.and_then(|device| survey(device, Request::GiveWay, FOR_MEMORY)) else { break };
+        let Some(mut answers) = device.and_then(|device| survey(device, Request::GiveWay, FOR_MEMORY)) else { break };
         let mut has_any_given = false;
-        for (_, holding) in answers {
+        for (_, holding) in answers.by_ref() {
             has_any_given |= holding.is_some_and(|holding| holding.given > 0);
             // One that gives nothing may have just ended, or given way to another.
             result = attempt();
@@ -42,7 +42,7 @@ pub fn with_their_help<T>(device: impl Fn() -> Option<Device>, mut attempt: impl
         }
         if !has_any_given {
             // Memory may have come free while a silent neighbour was waited for.
-            return attempt();
+            return if answers.silent.is_empty() { result } else { attempt() };
         }
     }
     result

@@ -45,7 +45,8 @@ pub unsafe fn allocate(
     size: usize,
     stream: Stream,
 ) -> Status {
-    let [held, used] = [cuda::RESERVED, cuda::USED].map(|which| read(ledger, which).unwrap_or(0));
+    // In this order, another thread's growth in between is not taken for this one's.
+    let [used, held] = [cuda::USED, cuda::RESERVED].map(|which| read(ledger, which).unwrap_or(0));
     // The driver goes on counting a block that `cuMemFree` has freed.
     let foreseen_growth = in_pieces(used.min(ledger.used()) + size).saturating_sub(held);
     // SAFETY: the caller's promise.
