@@ -318,7 +318,11 @@ typedef struct pool_pointee_t {
    * From `pool_hook_malloc_marked`; otherwise 0.
    */
   int mark;
-  int reserved[6];
+  /**
+   * It has been retained, so the next free does not end it.
+   */
+  int is_shared;
+  int reserved[5];
 } pool_pointee_t;
 
 /**
