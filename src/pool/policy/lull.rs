@@ -9,6 +9,7 @@ use crate::pool::order::gate::{between_announced_captures, is_watched, may_probe
 use crate::pool::order::launches::{self, Held};
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pools;
+use crate::pool::store::parking::Parking;
 
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// Launches are held back for this long, plus twice what the queue has just taken to drain.
@@ -43,7 +44,11 @@ fn may_wait_for(owner: &Pool, other: &Pool) -> bool {
         // Unless it is watched, the pool does not hear of `cudaDeviceEnablePeerAccess`.
         !is_watched() || other.is_added() || owner.budget(Kind::Device).has_peer(device)
     };
-    owner.device == other.device || is_within_reach() || owner.lock().parking_mut().awaited().contains(&other.progress)
+    // An adopted block's deleter may wait for any context.
+    let is_awaited = |parking: &Parking| {
+        parking.awaited().contains(&other.progress) || parking.iter().any(|parked| !parked.block.is_cached())
+    };
+    owner.device == other.device || is_within_reach() || is_awaited(owner.lock().parking_mut())
 }
 
 fn comes_by(deadline: Instant, mut has_come: impl FnMut() -> bool) -> bool {
