@@ -18,6 +18,12 @@ use super::scheduled::RawMutex;
 #[cfg(test)]
 pub use super::scheduled::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize, sleep};
 
+/// For what a thread of the driver's touches, which no test's scheduler can switch away from. They have no rank.
+pub mod unscheduled {
+    pub use std::sync::atomic::AtomicBool;
+    pub use std::sync::{Mutex, MutexGuard};
+}
+
 pub type Mutex<T, R> = lock_api::Mutex<Ranked<RawMutex, R>, T>;
 pub type MutexGuard<'a, T, R> = lock_api::MutexGuard<'a, Ranked<RawMutex, R>, T>;
 pub type RwLock<T, R> = lock_api::RwLock<Ranked<RawRwLock, R>, T>;

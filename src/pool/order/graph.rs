@@ -1,11 +1,11 @@
 //! A captured graph, which may be launched until it is destroyed.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 use crate::base::Result;
+use crate::base::sync::unscheduled::{AtomicBool, Mutex, MutexGuard};
 use crate::driver::{Capture, driver};
 
 #[derive(Clone)]
@@ -15,7 +15,7 @@ pub struct Graph {
     end: Arc<End>,
 }
 
-/// A thread of the driver's changes this, so it has std's types, at which no test's scheduler can switch.
+/// A thread of the driver's changes this.
 #[derive(Default)]
 struct End {
     has_come: AtomicBool,

@@ -152,7 +152,9 @@ mod tests {
     fn drawn(screen: &mut Screen, width: u16, height: u16) -> String {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         terminal.draw(|frame| screen.draw(frame)).unwrap();
-        terminal.backend().to_string().split_whitespace().collect::<Vec<_>>().join(" ")
+        let rows = terminal.backend().buffer().content.chunks(width.max(1).into());
+        let rows = rows.map(|row| row.iter().map(|cell| cell.symbol()).chain([" "]).collect::<String>());
+        rows.collect::<String>().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
     #[test]
