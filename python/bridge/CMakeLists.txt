@@ -6,3 +6,5 @@ target_compile_options(cudapool_bridge PRIVATE -Wall -Wextra)
 target_link_libraries(cudapool_bridge PRIVATE cudapool::cudapool ${CMAKE_DL_LIBS})
 set_target_properties(cudapool_bridge PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
 install(TARGETS cudapool_bridge)
+# The PyTorch adapter is built against it on the user's machine.
+install(FILES bridge.hpp DESTINATION include/cudapool)

@@ -4,27 +4,51 @@
 
 #include <cudapool.h>
 
+#include <cstdint>
 #include <vector>
 
 #define BRIDGE_EXPORT extern "C" __attribute__((visibility("default")))
 
-BRIDGE_EXPORT pool_status bridge_allocate(void **ptr, size_t size, int device, CUstream_st *stream);
+// A live block, and the stream in whose order it will be freed.
+struct Lease {
+  void *ptr;
+  CUstream_st *stream;
+  // `by_handle`, or the stream's `pool_stream_id` if its handle may be dead by then, or mean another stream.
+  uint64_t stream_id;
+  int device;
+
+  static constexpr uint64_t by_handle = UINT64_MAX;
+};
+
+// `is_lasting` promises that the stream outlives the block. The legacy default stream needs no such promise.
+BRIDGE_EXPORT pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting);
 
 // Never fails, since it runs in destructors: a refusal is printed.
-BRIDGE_EXPORT void bridge_free(void *ptr, size_t size, int device, CUstream_st *stream);
+BRIDGE_EXPORT void bridge_give(const Lease *lease);
 
-// Makes a device's primary context current for its lifetime.
+// Holds the block around `ptr` back for `stream`, which is of `device`, or with -1 of the block's. Memory that is not
+// the pool's is ignored.
+BRIDGE_EXPORT pool_status bridge_record_stream(void *ptr, int device, CUstream_st *stream);
+
+// Gives back the cache of each device that a framework has used.
+BRIDGE_EXPORT pool_status bridge_empty_cache();
+
+// Makes a context of a device current for its lifetime: the primary one, unless the program has chosen another there.
 class DeviceGuard {
  public:
-  explicit DeviceGuard(int device);
+  enum class Context { any, primary };
+
+  DeviceGuard(int device, Context wanted);
   ~DeviceGuard();
   DeviceGuard(const DeviceGuard &) = delete;
   DeviceGuard &operator=(const DeviceGuard &) = delete;
 
   bool entered() const { return entered_; }
+  bool is_primary() const { return is_primary_; }
 
  private:
   bool entered_ = false;
+  bool is_primary_ = false;
   bool pushed_ = false;
 };
 

@@ -26,10 +26,13 @@ struct Driver {
   Call<int *, int> get_device = find<decltype(get_device)>("cuDeviceGet");
   Call<CUctx_st **, int> retain_primary = find<decltype(retain_primary)>("cuDevicePrimaryCtxRetain");
   Call<CUctx_st **> get_current = find<decltype(get_current)>("cuCtxGetCurrent");
+  Call<int *> get_current_device = find<decltype(get_current_device)>("cuCtxGetDevice");
   Call<CUctx_st *> push = find<decltype(push)>("cuCtxPushCurrent_v2");
   Call<CUctx_st **> pop = find<decltype(pop)>("cuCtxPopCurrent_v2");
 
-  bool loaded() const { return init && get_device && retain_primary && get_current && push && pop; }
+  bool loaded() const {
+    return init && get_device && retain_primary && get_current && get_current_device && push && pop;
+  }
 };
 
 const Driver &driver() {
@@ -67,12 +70,15 @@ CUctx_st *primary_context(int device) {
 
 }  // namespace
 
-DeviceGuard::DeviceGuard(int device) {
-  CUctx_st *wanted = primary_context(device);
+DeviceGuard::DeviceGuard(int device, Context wanted) {
+  CUctx_st *primary = primary_context(device);
   CUctx_st *current = nullptr;
-  if (!wanted || driver().get_current(&current)) return;
-  pushed_ = current != wanted && driver().push(wanted) == 0;
-  entered_ = current == wanted || pushed_;
+  if (!primary || driver().get_current(&current)) return;
+  int current_device = -1;
+  if (current && current != primary && wanted == Context::any) driver().get_current_device(&current_device);
+  pushed_ = current != primary && current_device != device && driver().push(primary) == 0;
+  is_primary_ = current == primary || pushed_;
+  entered_ = is_primary_ || current_device == device;
 }
 
 DeviceGuard::~DeviceGuard() {

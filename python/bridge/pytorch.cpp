@@ -1,12 +1,14 @@
-// The hooks of PyTorch's pluggable allocator. It checks no result, so failure is a C++ exception, which it raises in
-// Python.
+// The hooks of PyTorch's pluggable allocator, for where the adapter cannot be built. It checks no result, so failure is
+// a C++ exception, which it raises in Python.
 #include <cxxabi.h>
 
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <typeinfo>
+#include <unordered_map>
 #include <utility>
 
 #include "bridge.hpp"
@@ -43,6 +45,12 @@ void check(pool_status status) {
   throw std::runtime_error(message);
 }
 
+// Never destroyed, since tensors outlive static objects.
+struct Leases {
+  std::mutex mutex;
+  std::unordered_map<void *, Lease> by_address;
+} &leases = *new Leases;
+
 }  // namespace
 
 // Takes c10::Error's constructor and c10::OutOfMemoryError's type. If either is null, std::runtime_error stands in.
@@ -51,23 +59,27 @@ BRIDGE_EXPORT void bridge_torch_set_error(ErrorConstructor constructor, std::typ
   out_of_memory_type = type;
 }
 
+// Nothing here tells PyTorch's own streams from external ones, which may be destroyed before their tensors.
 BRIDGE_EXPORT void *bridge_torch_allocate(size_t size, int device, CUstream_st *stream) {
-  void *ptr = nullptr;
-  check(bridge_allocate(&ptr, size, device, stream));
-  return ptr;
+  Lease lease;
+  check(bridge_take(&lease, size, device, stream, false));
+  const std::lock_guard lock(leases.mutex);
+  if (lease.ptr) leases.by_address[lease.ptr] = lease;
+  return lease.ptr;
 }
 
-// A tensor may be empty, wrap foreign memory, or start inside a block that it borrowed from CuPy.
+BRIDGE_EXPORT void bridge_torch_free(void *ptr, size_t, int, CUstream_st *) {
+  std::unique_lock lock(leases.mutex);
+  const auto entry = leases.by_address.extract(ptr);
+  lock.unlock();
+  if (entry) bridge_give(&entry.mapped());
+}
+
 BRIDGE_EXPORT void bridge_torch_record_stream(void *ptr, CUstream_st *stream) {
-  pool_block_t block;
-  if (pool_kind_of(ptr) == POOL_KIND_NONE || pool_query(ptr, &block) != POOL_SUCCESS) return;
-  const DeviceGuard guard(block.device);
-  check(pool_record_stream(block.base, stream));
+  check(bridge_record_stream(ptr, -1, stream));
 }
 
-BRIDGE_EXPORT void bridge_torch_empty_cache() {
-  for (int device : devices_in_use()) check(pool_trim(device, 0));
-}
+BRIDGE_EXPORT void bridge_torch_empty_cache() { check(bridge_empty_cache()); }
 
 BRIDGE_EXPORT void bridge_torch_set_memory_fraction(double fraction, int device) {
   pool_breakdown_t memory;

@@ -109,6 +109,20 @@ pub unsafe extern "C" fn pool_free_async(ptr: *mut c_void, stream: *mut CUstream
     })
 }
 
+/// A number for `pool_free_behind` that names `stream` for good, on any thread. It is 0 while the stream is capturing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_stream_id(stream: *mut CUstream_st, id: *mut u64) -> pool_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { Out::new(id, "id")?.set(pool::stream_id(boundary::stream(stream))?) })
+}
+
+/// `pool_free_async` on the stream with this id, which may have been destroyed since. It makes no CUDA call, and so does
+/// not notice a capture. With the id 0, the block is not used again until all work queued so far has finished.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_free_behind(ptr: *mut c_void, stream_id: u64) -> pool_status {
+    guard(|| pool::free_behind(ptr as Address, stream_id))
+}
+
 /// `cudaMallocHost`: pinned memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_malloc_host(ptr: *mut *mut c_void, size: usize) -> pool_status {

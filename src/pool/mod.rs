@@ -40,7 +40,7 @@ pub use calls::contexts::{
     wait_for_owner, with_context,
 };
 pub use calls::describe::{Pointee, buffer_id, describe, note_sync_memops};
-pub use calls::free::{free, free_without_waiting};
+pub use calls::free::{free, free_behind, free_without_waiting};
 pub use calls::group::Group;
 pub use calls::imports::ipc_close;
 pub use calls::inspect::{
@@ -55,7 +55,7 @@ pub use calls::request::Request;
 pub use calls::settings::{
     limit, push_scope, set_array_callback, set_event_callback, set_limit, set_option, set_out_of_memory_callback,
 };
-pub use calls::streams::{move_to_stream, prefetch, record_stream};
+pub use calls::streams::{move_to_stream, prefetch, record_stream, stream_id};
 pub use calls::trim::{clear, trim};
 pub use calls::tuned;
 pub use calls::unpooled::{count_unpooled, in_use, limit_of_device, reserve_unpooled};

@@ -14,9 +14,9 @@ use crate::pool::live::details::{self, Details};
 use crate::pool::live::find;
 use crate::pool::live::members::Members;
 use crate::pool::order::context::Context;
-use crate::pool::order::stream::Stream;
+use crate::pool::order::stream::{Stream, StreamKey};
 use crate::pool::order::ticket::Order;
-use crate::pool::policy::postpone::{park_behind_reach, postpone, presumed_stream};
+use crate::pool::policy::postpone::{Naming, known_stream, park_behind_reach, postpone, presumed_stream};
 use crate::pool::policy::recycle::{Barrier, recycle};
 use crate::pool::policy::release::release_overgrowth;
 use crate::pool::policy::shrink::enforce_limits_after_free;
@@ -92,6 +92,24 @@ pub fn free_without_waiting(address: Address) -> Result<()> {
     Ok(())
 }
 
+/// Frees behind the stream with this id, which may be dead or another thread's. If the pool does not know that one, the
+/// block waits for every context.
+pub fn free_behind(address: Address, stream_id: u64) -> Result<()> {
+    let address = Addr(address);
+    if address == Addr(0) {
+        return Ok(());
+    }
+    let (pool, _) = find::owner(address).ok_or_else(|| find::not_a_block(address))?;
+    if pool.is_inherited() {
+        return Ok(());
+    }
+    let stream = StreamKey::from_number(stream_id).and_then(known_stream);
+    let Some(details) = drop_reference(address, &Plan::Postpone(stream.clone()), None)? else { return Ok(()) };
+    details.end(address, None);
+    postpone(details, stream, Naming::Certain);
+    Ok(())
+}
+
 fn free_for(address: Addr, stream: Option<StreamHandle>, mut group: Option<&mut GroupFree>) -> Result<()> {
     if address == Addr(0) {
         return Ok(());
@@ -119,7 +137,7 @@ fn free_for(address: Addr, stream: Option<StreamHandle>, mut group: Option<&mut 
         Plan::FreeDirect => {
             direct::free(&details.block, stream).inspect_err(|_| details.begin(address, stream, None))?
         }
-        Plan::Postpone(stream) => postpone(details, stream.clone()),
+        Plan::Postpone(stream) => postpone(details, stream.clone(), Naming::Presumed),
         Plan::Leak => pool_by_id(details.block.pool).lock().leak(details.block),
     }
     if !mode::is_exiting() && !matches!(plan, Plan::Postpone(_)) {

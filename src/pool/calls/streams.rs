@@ -5,6 +5,7 @@ use crate::base::{Addr, Address, Device, Kind, Result, Size, invalid};
 use crate::driver::{StreamHandle, driver};
 use crate::pool::contexts::resolve::{enter_owner_if_contextless, enter_stream, resolve};
 use crate::pool::live::{details, find};
+use crate::pool::order::ticket::Order;
 
 /// Says that `stream` also uses the block around `address`. Once freed, it is not reused until that stream has
 /// finished what it had queued by then.
@@ -13,6 +14,14 @@ pub fn record_stream(address: Address, stream: StreamHandle) -> Result<()> {
     let _entered = enter_owner_if_contextless(start, stream)?;
     let (_, order) = resolve(stream)?;
     details::update(start, |details| details.users.add(order)).ok_or_else(|| find::not_a_block(start))
+}
+
+/// A number that names `stream` even once it is destroyed. While it is capturing that is 0, which names none.
+pub fn stream_id(stream: StreamHandle) -> Result<u64> {
+    Ok(match resolve(stream)?.1 {
+        Order::Running(stream) => stream.key.number(),
+        Order::Capturing(_) => 0,
+    })
 }
 
 /// Orders `to` behind all that `from` has queued, so that the block can be used and freed on `to`.

@@ -40,6 +40,16 @@ impl StreamKey {
         Self { id: context.0, named_by: NamedBy::ContextForUnordered }
     }
 
+    /// One word for a stream's key, and never 0.
+    pub fn number(self) -> u64 {
+        (self.id + 1) << 1 | u64::from(self.named_by == NamedBy::ContextForLegacy)
+    }
+
+    pub fn from_number(number: u64) -> Option<Self> {
+        let named_by = if number & 1 == 0 { NamedBy::Stream } else { NamedBy::ContextForLegacy };
+        Some(Self { id: (number >> 1).checked_sub(1)?, named_by })
+    }
+
     /// `None` while the stream is capturing.
     #[inline(always)]
     pub fn of(driver: &Driver, handle: StreamHandle) -> Result<Option<Self>> {

@@ -3,15 +3,18 @@
 
 use std::sync::Arc;
 
+use super::dispose::dispose;
 use super::loans;
 use crate::base::Kind;
 use crate::driver::StreamHandle;
 use crate::pool::contexts::binding::bound_pools;
+use crate::pool::live::debug;
 use crate::pool::live::details::Details;
-use crate::pool::order::stream::Stream;
+use crate::pool::order::stream::{Stream, StreamKey};
 use crate::pool::order::ticket::Order;
 use crate::pool::registry::pools::pool_by_id;
 use crate::pool::registry::{mode, tickets};
+use crate::pool::store::block::Origin;
 use crate::pool::store::parking::Parked;
 
 /// The stream that last had this handle. If the handle has been recycled since, that stream is dead, and only a wait
@@ -27,9 +30,35 @@ pub fn presumed_stream(handle: StreamHandle) -> Option<Arc<Stream>> {
     state.lanes_mut().streams().filter(|it| it.has_had_handle(handle)).max_by_key(|it| it.key.id).cloned()
 }
 
+pub fn known_stream(key: StreamKey) -> Option<Arc<Stream>> {
+    bound_pools().find_map(|(pool, _)| pool.lock().lanes_mut().known(key))
+}
+
+/// How a free's stream was found.
+#[derive(PartialEq)]
+pub enum Naming {
+    /// By its id. The stream's next allocation can then have the block at once.
+    Certain,
+    Presumed,
+}
+
 /// With no stream, the block waits for every context.
-pub fn postpone(Details { block, users, arena, export, .. }: Details, stream: Option<Arc<Stream>>) {
-    let (pool, order) = (pool_by_id(block.pool), stream.map(Order::Running));
+pub fn postpone(Details { block, users, arena, export, .. }: Details, stream: Option<Arc<Stream>>, naming: Naming) {
+    let pool = pool_by_id(block.pool);
+    let is_plain = matches!(block.origin, Origin::Heap(..) | Origin::Stitched) && block.kind() == Kind::Device;
+    let order_suffices =
+        is_plain && users.is_empty() && arena.is_none() && export.is_none() && !debug::is_watched(&block);
+    if let Some(stream) =
+        stream.as_ref().filter(|it| naming == Naming::Certain && order_suffices && it.progress == pool.progress)
+    {
+        dispose(block, Some(stream));
+        // Without an event, no other stream would get the memory.
+        if pool.lock().needs_cover(stream.lane) {
+            stream.request_event();
+        }
+        return;
+    }
+    let order = stream.map(Order::Running);
     if let Some(export) = export {
         loans::begin(&block, *export);
     }

@@ -39,6 +39,10 @@ impl Lanes {
         self.by_key.values()
     }
 
+    pub fn known(&self, key: StreamKey) -> Option<Arc<Stream>> {
+        self.by_key.get(&key).cloned()
+    }
+
     /// The stream of this key, which is given a lane if it is new.
     pub fn stream(&mut self, key: StreamKey, progress: &'static Progress, context: &Arc<Context>) -> Arc<Stream> {
         let next = Lane(Lane::FIRST_STREAM.0 + self.by_key.len() as u32);
