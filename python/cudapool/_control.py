@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import json
+import os
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -15,6 +16,8 @@ Limit = Literal["held", "cached", "cached_blocks"]
 _KINDS = {"device": 0, "managed": 1, "pinned": 2, "write-combined": 3, "system": 4, "array": 5}
 _LIMITS = {"held": 0, "cached": 1, "cached_blocks": 2}
 _STATS_WORDS = 32
+
+_chosen_options: set[str] = set()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +128,12 @@ def scope_usage(path: str) -> Usage:
 def set_option(name: str, value: str) -> None:
     """Does what `CUDAPOOL_<name>=<value>` in the environment does."""
     library().pool_set_option(c_text(name), c_text(value))
+    _chosen_options.add(name.strip().upper().replace("-", "_").removeprefix("CUDAPOOL_"))
+
+
+def is_chosen(option: str) -> bool:
+    """Whether the user has set an option, even to its default."""
+    return option in _chosen_options or bool(os.environ.get(f"CUDAPOOL_{option}"))
 
 
 def snapshot() -> dict[str, Any]:
