@@ -1,38 +1,31 @@
 """The CuPy plug-in."""
 
-import gc
-from typing import Any
+import ctypes
+import os
 
-from ._block import Block
-from ._library import OutOfMemoryError
+from ._interconnect import prepare_for_mpi
+
+
+def _has_context() -> bool:
+    """Whether this thread has a CUDA context. Asking neither loads nor starts the driver."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    context = ctypes.c_void_p()
+    return driver.cuCtxGetCurrent(ctypes.byref(context)) == 0 and context.value is not None
 
 
 def use_in_cupy() -> None:
     """Makes CuPy allocate from the pool from now on. Arrays that exist stay where they are."""
-    from cupy import cuda, get_default_memory_pool
+    import cupy
 
-    class CupyOutOfMemoryError(OutOfMemoryError, cuda.memory.OutOfMemoryError):  # type: ignore[misc]
-        """Caught by code that expects either library's error."""
+    from ._cupy_pool import take_over
 
-        def __init__(self, message: str) -> None:
-            # CuPy's constructor takes sizes and would write a message of its own.
-            self.args = (message,)
-
-        def __reduce__(self) -> tuple[Any, ...]:
-            return OutOfMemoryError, self.args
-
-    def allocate(size: int) -> Any:
-        device, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
-        try:
-            block = Block(size, device, stream)
-        except OutOfMemoryError:
-            # As CuPy's own pool does: arrays in reference cycles may be holding the memory.
-            gc.collect()
-            try:
-                block = Block(size, device, stream)
-            except OutOfMemoryError as error:
-                raise CupyOutOfMemoryError(str(error)) from None
-        return cuda.MemoryPointer(cuda.UnownedMemory(block.ptr, size, block, device), 0)
-
-    cuda.set_allocator(allocate)
-    get_default_memory_pool().free_all_blocks()
+    prepare_for_mpi()
+    pool = cupy.get_default_memory_pool()
+    take_over(pool)
+    cupy.cuda.set_allocator(pool.malloc)
+    # Otherwise this waits for the first allocation, since any call to CuPy's pool starts the driver.
+    if _has_context():
+        pool._make_room()

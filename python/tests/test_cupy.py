@@ -1,6 +1,7 @@
 """The CuPy plug-in, alone and beside PyTorch, on a GPU."""
 
 import gc
+import io
 import pickle
 import weakref
 from typing import Any
@@ -28,11 +29,13 @@ def all_equal(array: Any, value: int) -> bool:
 
 
 def test_arrays_come_from_the_pool(cupy: Any) -> None:
+    gc.collect()
+    used = cupy.get_default_memory_pool().used_bytes()
     with cudapool.scope("arrays"):
         array, empty = full(cupy, 1), cupy.empty(0)
     assert cudapool.scope_usage("arrays").bytes == array.nbytes
     assert all_equal(array, 1) and empty.size == 0
-    assert cupy.get_default_memory_pool().total_bytes() == 0
+    assert cupy.get_default_memory_pool().used_bytes() == used + array.nbytes
     del array
     assert cudapool.scope_usage("arrays").bytes == 0
 
@@ -85,6 +88,44 @@ def test_what_one_framework_frees_the_other_uses(torch: Any, cupy: Any) -> None:
             cupy.empty(size, dtype=cupy.uint8)
             torch.empty(size, dtype=torch.uint8, device="cuda")
     assert cudapool.stats(0).driver_allocations == grown
+
+
+def test_cupys_figures_and_limit_leave_tensors_out(torch: Any, cupy: Any) -> None:
+    gc.collect()
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    used = pool.used_bytes()
+    pool.set_limit(size=used + 4 * COUNT)
+    try:
+        tensors = [torch.ones(4 * COUNT, device="cuda") for _ in range(2)]
+        tensors.pop()
+        assert (pool.used_bytes(), pool.free_bytes()) == (used, 0)
+        assert all_equal(full(cupy, 5), 5)
+    finally:
+        pool.set_limit()
+
+
+def test_another_allocator_can_be_used_for_a_while(cupy: Any) -> None:
+    own = cupy.cuda.MemoryPool()
+    with cudapool.scope("elsewhere"), cupy.cuda.using_allocator(own.malloc):
+        array = cupy.empty(COUNT, cupy.int32)
+    assert (own.used_bytes(), cudapool.scope_usage("elsewhere").bytes) == (array.nbytes, 0)
+    assert cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc
+
+
+def test_cupys_line_profiler_reports_as_on_its_own_pool(cupy: Any) -> None:
+    from cupy.cuda.memory_hooks import LineProfileHook
+
+    totals = []
+    for pool in cupy.cuda.MemoryPool(), cupy.get_default_memory_pool():
+        pool.free_all_blocks()
+        report = io.StringIO()
+        with cupy.cuda.using_allocator(pool.malloc), LineProfileHook() as hook:
+            for _ in range(2):
+                cupy.empty(COUNT, cupy.int32)
+        hook.print_report(file=report)
+        totals.append(report.getvalue().splitlines()[0])
+    assert totals == ["_root (64.00MB, 32.00MB)"] * 2
 
 
 def test_a_tensor_may_borrow_part_of_an_array(torch: Any, cupy: Any) -> None:

@@ -1,0 +1,209 @@
+// CuPy's allocator, as a built-in function. It runs Python code only for a memory hook or after a refusal.
+//
+// The pool may wait for the device, and the device for a host function that is written in Python. So the pool is never
+// called with the GIL.
+#include <pthread.h>
+
+#include <atomic>
+#include <mutex>
+#include <new>
+#include <vector>
+
+#include "bridge.hpp"
+#include "cupy_accounts.hpp"
+#include "cupy_python.hpp"
+
+namespace {
+
+// CuPy's own pool counts in these units.
+constexpr size_t unit = 512;
+// Beside the pool's statuses. `_cupy_allocator.py` has the same number.
+constexpr pool_status over_limit = -1;
+
+// The members of `_cupy_allocator.Allocator`, which describes them. They are set once, and never released.
+struct {
+  PyObject *get_device, *get_stream, *get_hooks, *stream_type, *memory_type, *pointer_type;
+  PyObject *recover, *allocate_with_hooks, *call_free_hooks;
+} python;
+PyObject *ptr_name, *foreign_stream_name;
+
+// An allocation. A capsule owns it, and the `UnownedMemory` of its arrays owns the capsule.
+struct Block {
+  Lease lease;
+  size_t size;
+  Account *account;
+  PyObject *stream;
+  pthread_t thread;
+  // What hooks know as `pmem_id`.
+  const PyObject *memory;
+};
+
+// Dropping a stream may destroy it, which CUDA forbids in a host function. A thread that allocates is not in one.
+class DeferredStreams {
+ public:
+  void add(PyObject *stream) {
+    const std::lock_guard lock(mutex_);
+    streams_.push_back(stream);
+    is_empty_ = false;
+  }
+
+  void drop() {
+    if (is_empty_) return;
+    for (PyObject *stream : take()) Py_DecRef(stream);
+  }
+
+ private:
+  std::vector<PyObject *> take() {
+    const std::lock_guard lock(mutex_);
+    is_empty_ = true;
+    return std::exchange(streams_, {});
+  }
+
+  std::mutex mutex_;
+  std::vector<PyObject *> streams_;
+  std::atomic<bool> is_empty_ = true;
+} &deferred_streams = *new DeferredStreams;
+
+// Hooks belong to a thread. While Python shuts down they may be out of reach, and then there are none.
+bool has_hooks() {
+  const Reference hooks = call(python.get_hooks);
+  if (!hooks) PyErr_Clear();
+  return hooks && PyObject_IsTrue(hooks.get()) == 1;
+}
+
+void call_free_hooks(const char *method, const Block &block) {
+  const Reference result(PyObject_CallFunction(python.call_free_hooks, "sikkk", method, block.lease.device, block.size,
+                                               reinterpret_cast<uintptr_t>(block.lease.ptr),
+                                               reinterpret_cast<uintptr_t>(block.memory)));
+  if (!result) PyErr_WriteUnraisable(python.call_free_hooks);
+}
+
+void give(const Block &block) {
+  const bool is_hooked = block.size && has_hooks();
+  if (is_hooked) call_free_hooks("free_preprocess", block);
+  {
+    const WithoutGil unlocked;
+    bridge_give(&block.lease);
+  }
+  block.account->refund(block.size);
+  if (is_hooked) call_free_hooks("free_postprocess", block);
+}
+
+void destroy(Block *block) {
+  // An array may be dropped while an exception is on its way up.
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  give(*block);
+  if (pthread_equal(block->thread, pthread_self())) {
+    Py_DecRef(block->stream);
+  } else {
+    deferred_streams.add(block->stream);
+  }
+  delete block;
+  PyErr_Restore(type, value, traceback);
+}
+
+void destroy_capsule(PyObject *capsule) { destroy(static_cast<Block *>(PyCapsule_GetPointer(capsule, nullptr))); }
+
+// Whether the handle lives as long as the object. `Stream.from_external` makes a `Stream` that only borrows it.
+bool owns_handle(PyObject *stream) {
+  if (Reference(PyObject_Type(stream)).get() != python.stream_type) return false;
+  const Reference lender(PyObject_GetAttr(stream, foreign_stream_name));
+  if (!lender) PyErr_Clear();
+  return !lender || lender.get() == &_Py_NoneStruct;
+}
+
+// Takes over the block, and gives a `MemoryPointer`.
+PyObject *wrap(Block *block, const Reference &device) {
+  const Reference owner(PyCapsule_New(block, nullptr, destroy_capsule));
+  if (!owner) {
+    destroy(block);
+    return nullptr;
+  }
+  const Reference memory = call(python.memory_type, Reference(PyLong_FromVoidPtr(block->lease.ptr)),
+                                Reference(PyLong_FromSize_t(block->size)), owner, device);
+  block->memory = memory.get();
+  return call(python.pointer_type, memory, Reference(PyLong_FromLong(0))).release();
+}
+
+pool_status lease(Block &block, int device, CUstream_st *stream, bool is_lasting) {
+  block.account = Account::of(device);
+  if (!block.account) return POOL_ERROR_INVALID_DEVICE;
+  if (!block.size) return POOL_SUCCESS;
+  if (!block.account->charge(block.size)) return over_limit;
+  const WithoutGil unlocked;
+  const pool_status status = bridge_take(&block.lease, block.size, device, stream, is_lasting);
+  status ? block.account->refund(block.size) : block.account->raise_peak();
+  return status;
+}
+
+// One attempt, on the current device and stream. Null with no refusal means that Python has raised.
+PyObject *take(size_t size, pool_status &refusal) {
+  deferred_streams.drop();
+  const Reference device = call(python.get_device);
+  Reference stream = call(python.get_stream, device);
+  const Reference address(stream ? PyObject_GetAttr(stream.get(), ptr_name) : nullptr);
+  if (!address) return nullptr;
+  auto *handle = static_cast<CUstream_st *>(PyLong_AsVoidPtr(address.get()));
+  if (!handle && PyErr_Occurred()) return nullptr;
+
+  Block *block = new (std::nothrow) Block{};
+  if (!block) return PyErr_NoMemory();
+  block->size = size > SIZE_MAX - unit ? size : (size + unit - 1) / unit * unit;
+  refusal = lease(*block, PyLong_AsLong(device.get()), handle, !handle || owns_handle(stream.get()));
+  if (refusal) {
+    delete block;
+    return nullptr;
+  }
+  block->stream = stream.release();
+  block->thread = pthread_self();
+  return wrap(block, device);
+}
+
+PyObject *allocate(PyObject *, PyObject *const *arguments, ssize_t count, PyObject *keywords) {
+  if (count + (keywords ? PyTuple_Size(keywords) : 0) != 1) {
+    PyErr_SetString(PyExc_TypeError, "malloc() takes one argument, the size");
+    return nullptr;
+  }
+  const Reference number(PyNumber_Index(arguments[0]));
+  const size_t size = number ? PyLong_AsSize_t(number.get()) : SIZE_MAX;
+  if (size == SIZE_MAX && PyErr_Occurred()) return nullptr;
+  if (has_hooks()) return call(python.allocate_with_hooks, number).release();
+
+  pool_status refusal = POOL_SUCCESS;
+  PyObject *pointer = take(size, refusal);
+  return refusal ? call(python.recover, number, Reference(PyLong_FromLong(refusal))).release() : pointer;
+}
+
+PyMethodDef allocate_definition = {"malloc", allocate, METH_FASTCALL | METH_KEYWORDS,
+                                   "Allocates `size` bytes from cudapool, on the current device and stream."};
+
+}  // namespace
+
+// Returns the allocator, whose `__self__` is `pool`, as that of CuPy's own is. Call it once.
+BRIDGE_EXPORT PyObject *cupy_make_allocator(PyObject *members, PyObject *pool) {
+  const std::pair<PyObject **, const char *> wanted[] = {
+      {&python.get_device, "get_device"},
+      {&python.get_stream, "get_stream"},
+      {&python.get_hooks, "get_hooks"},
+      {&python.stream_type, "stream_type"},
+      {&python.memory_type, "memory_type"},
+      {&python.pointer_type, "pointer_type"},
+      {&python.recover, "recover"},
+      {&python.allocate_with_hooks, "allocate_with_hooks"},
+      {&python.call_free_hooks, "call_free_hooks"},
+  };
+  for (const auto &[member, name] : wanted) {
+    if (!(*member = PyObject_GetAttrString(members, name))) return nullptr;
+  }
+  if (!(ptr_name = PyUnicode_InternFromString("ptr"))) return nullptr;
+  if (!(foreign_stream_name = PyUnicode_InternFromString("_foreign_stream_ref"))) return nullptr;
+  return PyCFunction_NewEx(&allocate_definition, pool, nullptr);
+}
+
+// One attempt that calls no hook. Returns a `MemoryPointer`, or the status of the refusal.
+BRIDGE_EXPORT PyObject *cupy_take(size_t size) {
+  pool_status refusal = POOL_SUCCESS;
+  PyObject *pointer = take(size, refusal);
+  return refusal ? PyLong_FromLong(refusal) : pointer;
+}
