@@ -1,6 +1,7 @@
 //! `cudapool run`: starts a command under the preload.
 
 pub mod flags;
+mod plug_ins;
 mod summaries;
 mod supervise;
 
@@ -19,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   cudapool run -- ./app                         pool the program's CUDA memory
   cudapool run --stats -- python train.py       and say at exit what was pooled
+  cudapool run --plug-ins -- python train.py    put PyTorch and CuPy on the pool
   cudapool run --limit 8G --free fence -- ./app hold at most 8 GiB; let frees return at once
   cudapool run --trace app.csv -- ./app         log allocations for `cudapool report`
   mpirun -n 2 cudapool run --trace rank%r.csv -- ./app";
@@ -41,6 +43,9 @@ pub struct Args {
     /// Use the simulated driver, which needs no GPU and runs no kernels
     #[arg(long)]
     simulate: bool,
+    /// Make PyTorch and CuPy allocate from the pool, in each Python that imports them
+    #[arg(long)]
+    plug_ins: bool,
     #[command(flatten)]
     options: flags::Flags,
 }
@@ -52,6 +57,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     preload(&mut command, &installed::preload()?)?;
     if args.simulate {
         preload(&mut command, &installed::simulated_driver()?)?;
+    }
+    if args.plug_ins {
+        plug_ins::turn_on(&mut command)?;
     }
     crate::warn(&idle_switches(&command));
     if !is_on(&command, "CUDAPOOL_STATS") {
