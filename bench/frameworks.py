@@ -1,6 +1,7 @@
 """PyTorch and CuPy on their own pools and on cudapool. Needs a GPU, both frameworks and the cudapool package.
 
 training  A transformer on sequences of varying length: losses, time and peak held memory.
+small     A small MLP whose steps are bound by launches: losses and time.
 turns     The two frameworks take turns to use 60% of the card.
 
 A process cannot change its allocator, so each contender gets its own. They take each step in turn, in rotating order,
@@ -26,6 +27,7 @@ OWN, EXPANDABLE, POOL = "PyTorch", "PyTorch, expandable segments", "cudapool"
 LAYERS, WIDTH, HEADS, VOCABULARY, BATCH = 12, 768, 12, 32_000, 16
 LENGTHS = random.Random(0).choices(range(64, 1025), k=16)
 TIMED_PASSES = 5
+SMALL_STEPS, SMALL_ROUNDS = 20, 50
 SHARE, TURNS = 0.6, 3
 MIB = 1 << 20
 
@@ -103,6 +105,32 @@ def train(length: int, watch_memory: bool) -> Step:
     return Step(loss, time.perf_counter() - began, job.free_at_start - job.least_free)
 
 
+@functools.cache
+def small_training() -> Callable[[], Any]:
+    import torch
+
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = torch.nn.Sequential(*(part for _ in range(8) for part in (torch.nn.Linear(64, 64), torch.nn.Tanh())))
+        batch = torch.randn(32, 64)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-2)
+
+    def step() -> Any:
+        loss = model(batch).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return step
+
+
+def train_small() -> Step:
+    step, began = small_training(), time.perf_counter()
+    loss = [step() for _ in range(SMALL_STEPS)][-1].item()
+    return Step(loss, (time.perf_counter() - began) / SMALL_STEPS, 0)
+
+
 def release() -> None:
     import torch
 
@@ -171,13 +199,28 @@ def compare_training(workers: dict[str, ProcessPoolExecutor]) -> bool:
     return [step.loss for step in steps[POOL]] == [step.loss for step in steps[OWN]]
 
 
+def compare_small(workers: dict[str, ProcessPoolExecutor]) -> bool:
+    """Prints the medians, and returns whether the losses agree."""
+    rounds: dict[str, list[Step]] = {name: [] for name in workers}
+    order = collections.deque(workers)
+    for _ in range(SMALL_ROUNDS):
+        order.rotate()
+        for name in order:
+            rounds[name].append(workers[name].submit(train_small).result(timeout=120))
+    medians = {name: statistics.median(step.seconds for step in done) for name, done in rounds.items()}
+    print(f"\n{'us a step of a small MLP':30}{'median':>8}{'ratio':>7}")
+    for name, median in medians.items():
+        print(f"{name:30}{median * 1e6:8.0f}{median / medians[OWN]:7.3f}")
+    return [step.loss for step in rounds[POOL]] == [step.loss for step in rounds[OWN]]
+
+
 def main() -> None:
     spawn = multiprocessing.get_context("spawn")
     workers = {name: ProcessPoolExecutor(1, spawn) for name in (OWN, EXPANDABLE, POOL)}
     for started in [worker.submit(start, name) for name, worker in workers.items()]:
         started.result()
 
-    same_losses = compare_training(workers)
+    same_losses = compare_training(workers) & compare_small(workers)
     for worker in workers.values():
         worker.submit(release).result()
 

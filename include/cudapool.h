@@ -920,6 +920,17 @@ pool_status pool_malloc_async(void **ptr, size_t size, struct CUstream_st *strea
 pool_status pool_free_async(void *ptr, struct CUstream_st *stream);
 
 /**
+ * A number for `pool_free_behind` that names `stream` for good, on any thread. It is 0 while the stream is capturing.
+ */
+pool_status pool_stream_id(struct CUstream_st *stream, uint64_t *id);
+
+/**
+ * `pool_free_async` on the stream with this id, which may have been destroyed since. It makes no CUDA call, and so does
+ * not notice a capture. With the id 0, the block is not used again until all work queued so far has finished.
+ */
+pool_status pool_free_behind(void *ptr, uint64_t stream_id);
+
+/**
  * `cudaMallocHost`: pinned memory.
  */
 pool_status pool_malloc_host(void **ptr, size_t size);
@@ -1179,6 +1190,10 @@ static inline pool_status pool_free_async_ptsz(void *ptr, struct CUstream_st *st
   return pool_free_async(ptr, pool_per_thread_(stream));
 }
 #define pool_free_async pool_free_async_ptsz
+static inline pool_status pool_stream_id_ptsz(struct CUstream_st *stream, uint64_t *id) {
+  return pool_stream_id(pool_per_thread_(stream), id);
+}
+#define pool_stream_id pool_stream_id_ptsz
 static inline pool_status pool_allocate_ptsz(void **ptr, const struct pool_request_t *request, struct CUstream_st *stream) {
   return pool_allocate(ptr, request, pool_per_thread_(stream));
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "support/all.hpp"
+#include "support/graph.hpp"
 
 // Fills a new block on a stream of its own. Earlier work that was not ordered before it would overwrite it.
 static void check_new_block_survives(void *block, size_t size, cu::Stream stream) {
@@ -32,6 +33,57 @@ CASE(free_covers_a_destroyed_stream, "sim gpu frees") {
     give(block);
     check_new_block_survives(take(size), size, new_stream());
   });
+}
+
+static uint64_t id_of(cu::Stream stream) {
+  uint64_t id;
+  OK(pool_stream_id(stream, &id));
+  return id;
+}
+
+CASE(a_free_by_id_gives_the_stream_its_block_back_at_once, "sim gpu backings") {
+  cu::open();
+  for (const cu::Stream stream : {new_stream(), cu::legacy_stream, cu::per_thread_stream}) {
+    void *block = take_on(stream, 4 * MiB);
+    const uint64_t id = id_of(stream);
+    slow_fill(block, 1, 4 * MiB, stream);
+    std::thread([=] { OK(pool_free_behind(block, id)); }).join();
+    CHECK_EQ(pool_free_behind(block, id), POOL_ERROR_INVALID_VALUE);
+    CHECK_EQ(take_on(stream, 4 * MiB), block);
+    check_new_block_survives(block, 4 * MiB, stream);
+  }
+}
+
+CASE(a_free_by_id_covers_a_destroyed_or_unknown_stream, "sim gpu backings") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 96 * MiB);
+  for (int round = 0; round < 3; round++) {
+    const cu::Stream busy = new_stream();
+    void *block = take_on(busy, 64 * MiB);
+    const uint64_t ids[] = {id_of(busy), 0, UINT64_MAX};
+    slow_fill(block, 1, 64 * MiB, busy);
+    OK(cu::StreamDestroy(busy));
+    OK(pool_free_behind(block, ids[round]));
+    const cu::Stream next = new_stream();
+    check_new_block_survives(take_on(next, 64 * MiB), 64 * MiB, next);
+  }
+}
+
+CASE(a_capturing_stream_has_no_id, "sim gpu") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  CHECK_NE(id_of(stream), 0);
+  CHECK_EQ(pool_stream_id(stream, nullptr), POOL_ERROR_INVALID_VALUE);
+  OK(cu::StreamBeginCapture(stream, cu::capture_global));
+  CHECK_EQ(id_of(stream), 0);
+  void *block = take_on(stream, MiB);
+  fill(block, 1, MiB, stream);
+  OK(pool_free_behind(block, 0));
+  const cu::GraphExec graph = finish_capture(stream);
+  OK(pool_clear());
+  CHECK_NE(take_on(stream, MiB), block);
+  OK(cu::GraphLaunch(graph, stream));
+  synchronize();
 }
 
 CASE(threads_see_no_foreign_stamp, "sim gpu backings frees preload") {

@@ -56,6 +56,12 @@ pool_status bridge_record_stream(void *ptr, int device, CUstream_st *stream) {
   return pool_record_stream(block.base, stream);
 }
 
+void bridge_mark_progress(int device, CUstream_st *stream) {
+  const DeviceGuard guard(device, DeviceGuard::Context::primary);
+  uint64_t unused;
+  if (guard.entered()) pool_stream_id(stream, &unused);
+}
+
 pool_status bridge_empty_cache() {
   for (int device : devices_in_use()) {
     if (const pool_status status = pool_trim(device, 0)) return status;

@@ -30,6 +30,9 @@ BRIDGE_EXPORT void bridge_give(const Lease *lease);
 // the pool's is ignored.
 BRIDGE_EXPORT pool_status bridge_record_stream(void *ptr, int device, CUstream_st *stream);
 
+// Lets the pool record an event on a live stream, if it is waiting for one. It can do so only in a call that names it.
+BRIDGE_EXPORT void bridge_mark_progress(int device, CUstream_st *stream);
+
 // Gives back the cache of each device that a framework has used.
 BRIDGE_EXPORT pool_status bridge_empty_cache();
 

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from . import _paths
+from . import _adapter, _paths
 
 
 def cudapool() -> None:
@@ -29,3 +29,16 @@ def config() -> None:
     ]:
         choice.add_argument(flag, dest="path", action="store_const", const=path, help=meaning)
     print(parser.parse_args().path)
+
+
+def build_adapter() -> None:
+    parser = argparse.ArgumentParser(
+        prog="cudapool-build-adapter",
+        description="Build the adapter for the installed PyTorch now, and not at its first use. It needs no GPU.",
+    )
+    parser.add_argument("--user", action="store_true", help="put it into your own cache, and not into the package")
+    folder = _adapter.user_folder() if parser.parse_args().user else _adapter.package_folder()
+    try:
+        print(_adapter.build(folder))
+    except (ImportError, _adapter.BuildError) as error:
+        sys.exit(f"cudapool: the adapter was not built: {error}")

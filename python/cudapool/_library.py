@@ -14,7 +14,7 @@ SIZE_MAX = c_size_t(-1).value
 _INT_MAX = 2**31 - 1
 
 _CHECKED_CALLS: dict[str, list[Any]] = {
-    "bridge_allocate": [POINTER(c_void_p), c_size_t, c_int, c_void_p],
+    "bridge_empty_cache": [],
     "pool_free": [c_void_p],
     "pool_get_limit": [c_int, c_int, c_int, POINTER(c_size_t)],
     "pool_kind_stats": [c_int, c_int, c_void_p],
@@ -28,7 +28,6 @@ _CHECKED_CALLS: dict[str, list[Any]] = {
     "pool_trim": [c_int, c_size_t],
 }
 _VOID_CALLS: dict[str, list[Any]] = {
-    "bridge_free": [c_void_p, c_size_t, c_int, c_void_p],
     "bridge_torch_set_error": [c_void_p, c_void_p],
     "pool_snapshot_free": [c_char_p],
 }

@@ -1,29 +1,16 @@
 """The PyTorch plug-in."""
 
-import ctypes
 import functools
+import warnings
 
-from ._library import library
-from ._paths import BRIDGE
+from . import _adapter
+from ._interconnect import prepare_for_mpi
 
-_HOOKS = {
-    "set_record_stream_fn": "bridge_torch_record_stream",
-    "set_reset_fn": "bridge_torch_empty_cache",
-    "set_memory_fraction_fn": "bridge_torch_set_memory_fraction",
-    "set_begin_allocate_to_pool": "bridge_torch_capture_begin",
-    "set_end_allocate_to_pool_fn": "bridge_torch_capture_end",
-}
-
-# c10::Error::Error(SourceLocation, std::string), and the type of c10::OutOfMemoryError. The first name spells out its
-# signature, so a PyTorch with another one is not called wrongly: the symbol is just missing.
-_ERROR_SYMBOLS = (
-    "_ZN3c105ErrorC1ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE",
-    "_ZTIN3c1016OutOfMemoryErrorE",
-)
-
-
-def _address(loaded: ctypes.CDLL, symbol: str) -> int | None:
-    return ctypes.cast(getattr(loaded, symbol, 0), ctypes.c_void_p).value
+_WITHOUT_ADAPTER = """\
+cudapool: PyTorch is on the pool, but without the adapter, because {cause}
+These are missing: memory snapshots and history, the profiler's memory columns, out-of-memory observers, \
+cudnn.benchmark, mode="reduce-overhead", graphs that share a pool, MemPool, and sending tensors to other processes.
+To get them, run cudapool-build-adapter where there is a C++20 compiler."""
 
 
 @functools.cache
@@ -31,15 +18,18 @@ def use_in_pytorch() -> None:
     """Makes PyTorch allocate from the pool, for good. Call it before PyTorch first uses the GPU."""
     import torch
 
+    from . import _pytorch_pluggable, _pytorch_sharing
+
     if not torch.backends.cuda.is_built():
         raise RuntimeError("cudapool: this PyTorch was built without CUDA")
     if torch.cuda.is_initialized():
         raise RuntimeError("cudapool: call use_in_pytorch() before PyTorch first uses the GPU")
 
-    torch_library = ctypes.CDLL(torch._C.__file__)
-    library().bridge_torch_set_error(*(_address(torch_library, symbol) for symbol in _ERROR_SYMBOLS))
-
-    allocator = torch.cuda.memory.CUDAPluggableAllocator(str(BRIDGE), "bridge_torch_allocate", "bridge_free")
-    for setter, hook in _HOOKS.items():
-        getattr(allocator.allocator(), setter)(_address(library(), hook))
-    torch.cuda.memory.change_current_allocator(allocator)
+    prepare_for_mpi()
+    try:
+        _adapter.load().adapter_install()
+    except _adapter.BuildError as error:
+        _pytorch_pluggable.install()
+        warnings.warn(_WITHOUT_ADAPTER.format(cause=error), RuntimeWarning, stacklevel=2)
+    else:
+        _pytorch_sharing.install()

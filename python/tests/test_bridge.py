@@ -7,11 +7,23 @@ from pathlib import Path
 
 import cudapool
 import pytest
-from cudapool._block import Block
 from cudapool._library import library
 from simulator import DEFAULT_STREAM, MIB, PER_THREAD_STREAM, Simulator, Stream
 
 SIZE = 32 * MIB
+
+
+class Block(ctypes.Structure):
+    """A `Lease`, which is given back when the last reference goes."""
+
+    _fields_ = (("ptr", ctypes.c_void_p), ("rest", ctypes.c_uint64 * 3))
+
+    def __init__(self, size: int, device: int, stream: Stream, is_lasting: bool = True) -> None:
+        arguments = ctypes.c_size_t(size), device, ctypes.c_void_p(stream.ptr), is_lasting
+        assert library().bridge_take(ctypes.byref(self), *arguments) == 0
+
+    def __del__(self) -> None:
+        library().bridge_give(ctypes.byref(self))
 
 
 def written_block(sim: Simulator, device: int, stream: Stream) -> Block:
@@ -46,6 +58,28 @@ def test_a_thread_with_no_context_may_free(sim: Simulator, stream: Stream) -> No
         thread.submit(sim.set_device, 0).result()
         with cudapool.limit(cudapool.stats().held_bytes):
             thread.submit(written_block, sim, 0, stream).result()
+
+
+def test_a_block_outlives_a_stream_that_is_not_lasting(sim: Simulator) -> None:
+    stream = sim.new_stream()
+    block = Block(SIZE, 0, stream, is_lasting=False)
+    sim.write(stream, block.ptr, SIZE)
+    sim.call("cuStreamDestroy_v2", ctypes.c_void_p(stream.ptr))
+    del block
+    assert cudapool.stats().active_bytes == 0
+    with cudapool.limit(cudapool.stats().held_bytes):
+        written_block(sim, 0, sim.new_stream())
+
+
+def test_a_block_is_freed_behind_the_default_stream_of_the_context_that_took_it(sim: Simulator) -> None:
+    context = sim.handle("cuCtxCreate_v2", 0, 0)
+    block = written_block(sim, 0, DEFAULT_STREAM)
+    assert sim.handle("cuCtxGetCurrent") == context
+    sim.set_device(0)
+    del block
+    cudapool.trim(0)
+    assert cudapool.stats().held_bytes == 0
+    sim.call("cuCtxDestroy_v2", ctypes.c_void_p(context))
 
 
 @pytest.mark.parametrize("offset", [0, 4096])

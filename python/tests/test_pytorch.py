@@ -132,7 +132,7 @@ def test_a_graphs_memory_comes_back(torch: Any) -> None:
         del graph, result
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
-        return cudapool.stats().held_bytes
+        return torch.cuda.memory_reserved()
 
     held = [held_after_a_graph() for _ in range(10)]
     # Each graph has two tensors. The driver lets go a little late, so the last graphs may still count.
@@ -165,22 +165,14 @@ def test_graphed_training_matches_eager(torch: Any) -> None:
 
 def test_a_capture_survives_a_free_on_another_thread(torch: Any) -> None:
     block = ctypes.c_void_p()
-    library().bridge_allocate(block, MIB, 0, None)
+    torch.cuda.synchronize()
+    assert library().pool_malloc_async(ctypes.byref(block), ctypes.c_size_t(MIB), None) == 0
     source, graph = full(torch, 1), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"), ThreadPoolExecutor(1) as thread:
         result = source + 1
         thread.submit(library().pool_free, block).result()
     graph.replay()
     assert all_equal(result, 2)
-
-
-@pytest.mark.parametrize(
-    "name", ["memory_allocated", "memory_reserved", "memory_stats", "memory_snapshot", "reset_peak_memory_stats"]
-)
-def test_pytorchs_own_statistics_fail_as_documented(torch: Any, name: str) -> None:
-    full(torch, 0)
-    with pytest.raises(RuntimeError, match="does not yet support"):
-        getattr(torch.cuda, name)()
 
 
 def test_a_late_call_is_refused(torch: Any) -> None:

@@ -48,6 +48,16 @@ need_python_tools() {
     cp scripts/lib/requirements.txt "$tools/"
 }
 
+# The oldest release that the adapter is for, which is run, and the newest, which is only compiled against.
+need_pytorch() {
+    local oldest=2.11.0 newest=2.16.0 folder=$tools/pytorch
+    [ -e "$folder/$oldest-$newest" ] && return
+    rm -rf "$folder"
+    pip_install --no-compile --target "$folder/oldest" "torch==$oldest" numpy
+    pip_install --no-compile --target "$folder/newest" --no-deps "torch==$newest"
+    touch "$folder/$oldest-$newest"
+}
+
 build_release() {
     need_cargo
     cargo build --release --workspace --locked

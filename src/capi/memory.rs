@@ -113,7 +113,11 @@ pub unsafe extern "C" fn pool_free_async(ptr: *mut c_void, stream: *mut CUstream
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_stream_id(stream: *mut CUstream_st, id: *mut u64) -> pool_status {
     // SAFETY: the header's rules.
-    guard(|| unsafe { Out::new(id, "id")?.set(pool::stream_id(boundary::stream(stream))?) })
+    let (id, stream) = unsafe { (Out::new(id, "id"), boundary::stream(stream)) };
+    guard(|| {
+        id?.set(pool::stream_id(stream)?);
+        Ok(())
+    })
 }
 
 /// `pool_free_async` on the stream with this id, which may have been destroyed since. It makes no CUDA call, and so does
