@@ -10,10 +10,10 @@ install(TARGETS cudapool_bridge)
 install(FILES bridge.hpp DESTINATION include/cudapool)
 
 # Apart from the bridge, since only a Python can load it: that is where its Py* symbols come from.
-add_library(cudapool_cupy MODULE cupy.cpp cupy_accounts.cpp)
+add_library(cudapool_cupy MODULE cupy.cpp cupy_accounts.cpp cupy_pointers.cpp)
 target_compile_features(cudapool_cupy PRIVATE cxx_std_17)
 # Python ends a daemon thread by unwinding it, which must run no destructor here: they need the interpreter.
-target_compile_options(cudapool_cupy PRIVATE -Wall -Wextra -fno-exceptions)
+target_compile_options(cudapool_cupy PRIVATE -Wall -Wextra -fno-exceptions -fno-plt)
 target_link_libraries(cudapool_cupy PRIVATE cudapool_bridge cudapool::cudapool)
 set_target_properties(cudapool_cupy PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
 install(TARGETS cudapool_cupy)

@@ -6,11 +6,11 @@
 
 #include <atomic>
 #include <mutex>
-#include <new>
 #include <vector>
 
 #include "bridge.hpp"
 #include "cupy_accounts.hpp"
+#include "cupy_pointers.hpp"
 #include "cupy_python.hpp"
 
 namespace {
@@ -20,23 +20,24 @@ constexpr size_t unit = 512;
 // Beside the pool's statuses. `_cupy_allocator.py` has the same number.
 constexpr pool_status over_limit = -1;
 
-// The members of `_cupy_allocator.Allocator`, which describes them. They are set once, and never released.
+// The members of `_cupy_allocator.Allocator`. They are set once, and never released.
 struct {
-  PyObject *get_device, *get_stream, *get_hooks, *stream_type, *memory_type, *pointer_type;
+  PyObject *get_device, *get_stream, *may_have_hooks, *get_hooks, *stream_type, *base_memory_type, *pointer_type;
   PyObject *recover, *allocate_with_hooks, *call_free_hooks;
 } python;
 PyObject *ptr_name, *foreign_stream_name;
+PointerFactory factory;
 
-// An allocation. A capsule owns it, and the `UnownedMemory` of its arrays owns the capsule.
+// An allocation: the payload of its arrays' memory object.
 struct Block {
   Lease lease;
   size_t size;
   Account *account;
   PyObject *stream;
   pthread_t thread;
-  // What hooks know as `pmem_id`.
-  const PyObject *memory;
 };
+
+Block &block_of(PyObject *memory) { return *static_cast<Block *>(factory.payload(memory)); }
 
 // Dropping a stream may destroy it, which CUDA forbids in a host function. A thread that allocates is not in one.
 class DeferredStreams {
@@ -66,44 +67,47 @@ class DeferredStreams {
 
 // Hooks belong to a thread. While Python shuts down they may be out of reach, and then there are none.
 bool has_hooks() {
-  const Reference hooks = call(python.get_hooks);
-  if (!hooks) PyErr_Clear();
-  return hooks && PyObject_IsTrue(hooks.get()) == 1;
+  for (PyObject *question : {python.may_have_hooks, python.get_hooks}) {
+    const Reference answer = call(question);
+    if (!answer) PyErr_Clear();
+    if (!answer || PyObject_IsTrue(answer.get()) != 1) return false;
+  }
+  return true;
 }
 
-void call_free_hooks(const char *method, const Block &block) {
+void call_free_hooks(const char *method, const Block &block, const PyObject *memory) {
   const Reference result(PyObject_CallFunction(python.call_free_hooks, "sikkk", method, block.lease.device, block.size,
                                                reinterpret_cast<uintptr_t>(block.lease.ptr),
-                                               reinterpret_cast<uintptr_t>(block.memory)));
+                                               reinterpret_cast<uintptr_t>(memory)));
   if (!result) PyErr_WriteUnraisable(python.call_free_hooks);
 }
 
-void give(const Block &block) {
-  const bool is_hooked = block.size && has_hooks();
-  if (is_hooked) call_free_hooks("free_preprocess", block);
+void give(const Block &block, const PyObject *memory) {
+  const bool is_hooked = has_hooks();
+  if (is_hooked) call_free_hooks("free_preprocess", block, memory);
   {
     const WithoutGil unlocked;
     bridge_give(&block.lease);
   }
   block.account->refund(block.size);
-  if (is_hooked) call_free_hooks("free_postprocess", block);
+  if (is_hooked) call_free_hooks("free_postprocess", block, memory);
+  if (pthread_equal(block.thread, pthread_self())) {
+    Py_DecRef(block.stream);
+  } else {
+    deferred_streams.add(block.stream);
+  }
 }
 
-void destroy(Block *block) {
-  // An array may be dropped while an exception is on its way up.
+void finalize(PyObject *memory) {
+  const Block block = std::exchange(block_of(memory), {});
+  if (!block.lease.ptr) return;
+  if (!PyErr_Occurred()) return give(block, memory);
+  // The array was dropped by an exception on its way up.
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
-  give(*block);
-  if (pthread_equal(block->thread, pthread_self())) {
-    Py_DecRef(block->stream);
-  } else {
-    deferred_streams.add(block->stream);
-  }
-  delete block;
+  give(block, memory);
   PyErr_Restore(type, value, traceback);
 }
-
-void destroy_capsule(PyObject *capsule) { destroy(static_cast<Block *>(PyCapsule_GetPointer(capsule, nullptr))); }
 
 // Whether the handle lives as long as the object. `Stream.from_external` makes a `Stream` that only borrows it.
 bool owns_handle(PyObject *stream) {
@@ -111,19 +115,6 @@ bool owns_handle(PyObject *stream) {
   const Reference lender(PyObject_GetAttr(stream, foreign_stream_name));
   if (!lender) PyErr_Clear();
   return !lender || lender.get() == &_Py_NoneStruct;
-}
-
-// Takes over the block, and gives a `MemoryPointer`.
-PyObject *wrap(Block *block, const Reference &device) {
-  const Reference owner(PyCapsule_New(block, nullptr, destroy_capsule));
-  if (!owner) {
-    destroy(block);
-    return nullptr;
-  }
-  const Reference memory = call(python.memory_type, Reference(PyLong_FromVoidPtr(block->lease.ptr)),
-                                Reference(PyLong_FromSize_t(block->size)), owner, device);
-  block->memory = memory.get();
-  return call(python.pointer_type, memory, Reference(PyLong_FromLong(0))).release();
 }
 
 pool_status lease(Block &block, int device, CUstream_st *stream, bool is_lasting) {
@@ -147,17 +138,19 @@ PyObject *take(size_t size, pool_status &refusal) {
   auto *handle = static_cast<CUstream_st *>(PyLong_AsVoidPtr(address.get()));
   if (!handle && PyErr_Occurred()) return nullptr;
 
-  Block *block = new (std::nothrow) Block{};
-  if (!block) return PyErr_NoMemory();
-  block->size = size > SIZE_MAX - unit ? size : (size + unit - 1) / unit * unit;
-  refusal = lease(*block, PyLong_AsLong(device.get()), handle, !handle || owns_handle(stream.get()));
-  if (refusal) {
-    delete block;
-    return nullptr;
+  const Reference memory = factory.blank_memory();
+  if (!memory) return nullptr;
+  Block block{};
+  block.size = size > SIZE_MAX - unit ? size : (size + unit - 1) / unit * unit;
+  const int number = PyLong_AsLong(device.get());
+  refusal = lease(block, number, handle, !handle || owns_handle(stream.get()));
+  if (refusal) return nullptr;
+  if (block.size) {
+    block.stream = stream.release();
+    block.thread = pthread_self();
+    block_of(memory.get()) = block;
   }
-  block->stream = stream.release();
-  block->thread = pthread_self();
-  return wrap(block, device);
+  return factory.pointer_to(memory, {block.lease.ptr, block.size, number}).release();
 }
 
 PyObject *allocate(PyObject *, PyObject *const *arguments, ssize_t count, PyObject *keywords) {
@@ -181,13 +174,14 @@ PyMethodDef allocate_definition = {"malloc", allocate, METH_FASTCALL | METH_KEYW
 }  // namespace
 
 // Returns the allocator, whose `__self__` is `pool`, as that of CuPy's own is. Call it once.
-BRIDGE_EXPORT PyObject *cupy_make_allocator(PyObject *members, PyObject *pool) {
+BRIDGE_EXPORT PyObject *cupy_make_allocator(PyObject *members, PyObject *pool, size_t object_header_size) {
   const std::pair<PyObject **, const char *> wanted[] = {
       {&python.get_device, "get_device"},
       {&python.get_stream, "get_stream"},
+      {&python.may_have_hooks, "may_have_hooks"},
       {&python.get_hooks, "get_hooks"},
       {&python.stream_type, "stream_type"},
-      {&python.memory_type, "memory_type"},
+      {&python.base_memory_type, "base_memory_type"},
       {&python.pointer_type, "pointer_type"},
       {&python.recover, "recover"},
       {&python.allocate_with_hooks, "allocate_with_hooks"},
@@ -198,6 +192,9 @@ BRIDGE_EXPORT PyObject *cupy_make_allocator(PyObject *members, PyObject *pool) {
   }
   if (!(ptr_name = PyUnicode_InternFromString("ptr"))) return nullptr;
   if (!(foreign_stream_name = PyUnicode_InternFromString("_foreign_stream_ref"))) return nullptr;
+  if (!factory.prepare({python.base_memory_type, python.pointer_type, object_header_size, sizeof(Block), finalize})) {
+    return nullptr;
+  }
   return PyCFunction_NewEx(&allocate_definition, pool, nullptr);
 }
 

@@ -20,16 +20,27 @@ struct PyMethodDef {
 };
 constexpr int METH_KEYWORDS = 0x2, METH_FASTCALL = 0x80;
 
+struct PyType_Slot {
+  int slot;
+  void *function;
+};
+constexpr int Py_tp_new = 65, Py_tp_finalize = 80;
+
+struct PyType_Spec {
+  const char *name;
+  int basicsize, itemsize;
+  unsigned flags;
+  PyType_Slot *slots;
+};
+
 extern PyObject _Py_NoneStruct;
 extern PyObject *PyExc_TypeError;
 
 void Py_DecRef(PyObject *);
+void Py_IncRef(PyObject *);
 PyObject *PyCFunction_NewEx(PyMethodDef *, PyObject *self, PyObject *module);
-PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyObject *));
-void *PyCapsule_GetPointer(PyObject *, const char *name);
 void PyErr_Clear();
 void PyErr_Fetch(PyObject **type, PyObject **value, PyObject **traceback);
-PyObject *PyErr_NoMemory();
 PyObject *PyErr_Occurred();
 void PyErr_Restore(PyObject *type, PyObject *value, PyObject *traceback);
 void PyErr_SetString(PyObject *type, const char *message);
@@ -43,13 +54,19 @@ PyObject *PyLong_FromLong(long);
 PyObject *PyLong_FromSize_t(size_t);
 PyObject *PyLong_FromVoidPtr(void *);
 PyObject *PyNumber_Index(PyObject *);
+PyObject *PyObject_Call(PyObject *callable, PyObject *arguments, PyObject *keywords);
 PyObject *PyObject_CallFunction(PyObject *callable, const char *format, ...);
-PyObject *PyObject_CallFunctionObjArgs(PyObject *callable, ...);
+PyObject *PyObject_CallNoArgs(PyObject *callable);
 PyObject *PyObject_GetAttr(PyObject *, PyObject *name);
 PyObject *PyObject_GetAttrString(PyObject *, const char *name);
 int PyObject_IsTrue(PyObject *);
+int PyObject_SetAttrString(PyObject *, const char *name, PyObject *value);
 PyObject *PyObject_Type(PyObject *);
+PyObject *PyTuple_Pack(ssize_t count, ...);
 ssize_t PyTuple_Size(PyObject *);
+PyObject *PyType_FromSpecWithBases(PyType_Spec *, PyObject *base);
+PyObject *PyType_GenericAlloc(PyObject *type, ssize_t items);
+void *PyType_GetSlot(PyObject *type, int slot);
 PyObject *PyUnicode_InternFromString(const char *);
 
 }  // extern "C"
@@ -59,7 +76,7 @@ class Reference {
  public:
   explicit Reference(PyObject *object) : object_(object) {}
   ~Reference() { Py_DecRef(object_); }
-  Reference(const Reference &) = delete;
+  Reference(Reference &&other) : object_(other.release()) {}
   Reference &operator=(const Reference &) = delete;
 
   explicit operator bool() const { return object_; }
@@ -73,8 +90,11 @@ class Reference {
 template <class... References>
 Reference call(PyObject *callable, const References &...arguments) {
   if ((!arguments || ...)) return Reference(nullptr);
-  return Reference(PyObject_CallFunctionObjArgs(callable, arguments.get()..., nullptr));
+  const Reference tuple(PyTuple_Pack(sizeof...(arguments), arguments.get()...));
+  return Reference(tuple ? PyObject_Call(callable, tuple.get(), nullptr) : nullptr);
 }
+
+inline Reference call(PyObject *callable) { return Reference(PyObject_CallNoArgs(callable)); }
 
 // Lets other threads run Python meanwhile.
 class WithoutGil {

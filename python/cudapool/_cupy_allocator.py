@@ -40,9 +40,10 @@ class Allocator:
         self._pool = pool
         self.get_device = cuda.runtime.getDevice
         self.get_stream = cuda.get_current_stream
+        self.may_have_hooks = cuda.memory_hook._has_memory_hooks
         self.get_hooks = cuda.memory_hook.get_memory_hooks
         self.stream_type = cuda.Stream
-        self.memory_type = cuda.UnownedMemory
+        self.base_memory_type = cuda.BaseMemory
         self.pointer_type = cuda.MemoryPointer
 
     def recover(self, size: int, refusal: int) -> Any:

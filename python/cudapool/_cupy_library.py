@@ -10,7 +10,7 @@ from ._paths import LIBRARY_DIR
 
 _CALLS: dict[str, tuple[Any, list[Any]]] = {
     "cupy_free_bytes": (c_size_t, [c_int]),
-    "cupy_make_allocator": (py_object, [py_object, py_object]),
+    "cupy_make_allocator": (py_object, [py_object, py_object, c_size_t]),
     "cupy_reset_peak": (None, [c_int]),
     "cupy_set_limit": (None, [c_int, c_size_t]),
     "cupy_take": (py_object, [c_size_t]),

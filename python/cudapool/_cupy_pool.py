@@ -69,5 +69,5 @@ def _change_class(instance: object, subclass: type) -> None:
 def take_over(pool: Any) -> None:
     """Changes the pool in place, since the program and its libraries may hold references to it."""
     if not isinstance(pool, DefaultPool):
-        DefaultPool.malloc = cupy_library().cupy_make_allocator(Allocator(pool), pool)
+        DefaultPool.malloc = cupy_library().cupy_make_allocator(Allocator(pool), pool, object.__basicsize__)
         _change_class(pool, DefaultPool)

@@ -73,6 +73,38 @@ else:
 
 
 @pytest.mark.usefixtures("any_cupy")
+def test_a_python_host_function_runs_while_the_pool_waits_for_it() -> None:
+    program = """
+import time, cudapool, cupy
+cudapool.use_in_cupy()
+with cupy.cuda.Stream() as stream:
+    pointer = cupy.cuda.alloc(64 << 20)
+    stream.launch_host_func(time.sleep, 0.2)
+    del pointer
+# The new block needs the room of the old one, which cannot go back to the driver until the function has run.
+cudapool.set_option("BACKING", "segments")
+cudapool.set_limit(cudapool.stats().held_bytes + (64 << 20))
+print(cupy.cuda.alloc(96 << 20).mem.size >> 20)
+"""
+    assert run_python(program) == "96\n"
+
+
+@pytest.mark.usefixtures("any_cupy")
+def test_python_may_end_with_live_blocks_and_a_busy_daemon() -> None:
+    program = """
+import threading, cudapool, cupy
+cudapool.use_in_cupy()
+kept, started = cupy.cuda.alloc(512), threading.Event()
+def churn():
+    while cupy.cuda.alloc(512):
+        started.set()
+threading.Thread(target=churn, daemon=True).start()
+print(started.wait())
+"""
+    assert run_python(program) == "True\n"
+
+
+@pytest.mark.usefixtures("any_cupy")
 def test_the_limit_in_the_environment_holds() -> None:
     program = """
 import cudapool, cupy

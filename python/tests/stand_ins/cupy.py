@@ -101,13 +101,12 @@ class MemoryHook:
         del _local.hooks[self.name]
 
 
-class UnownedMemory:
-    def __init__(self, ptr: int, size: int, owner: object, device_id: int) -> None:
-        self.ptr, self.size, self._owner, self.device_id = ptr, size, owner, device_id
+class BaseMemory:
+    __slots__ = ("device_id", "ptr", "size")
 
 
 class MemoryPointer:
-    def __init__(self, mem: UnownedMemory, offset: int) -> None:
+    def __init__(self, mem: BaseMemory, offset: int) -> None:
         self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
 
@@ -155,17 +154,17 @@ _local = _Local()
 _default_pool = MemoryPool()
 _allocators: list[Any] = [None]
 cuda = SimpleNamespace(
+    BaseMemory=BaseMemory,
     ExternalStream=ExternalStream,
     MemoryHook=MemoryHook,
     MemoryPointer=MemoryPointer,
     MemoryPool=MemoryPool,
     Stream=Stream,
-    UnownedMemory=UnownedMemory,
     alloc=lambda size: cuda.get_allocator()(size),
     get_allocator=lambda: _local.allocator or _allocators[-1],
     get_current_stream=lambda device=-1: _local.streams[-1],
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-    memory_hook=SimpleNamespace(get_memory_hooks=lambda: _local.hooks),
+    memory_hook=SimpleNamespace(get_memory_hooks=lambda: _local.hooks, _has_memory_hooks=lambda: True),
     runtime=SimpleNamespace(
         deviceSynchronize=lambda: _call("cuCtxSynchronize"),
         getDevice=_get_device,
