@@ -1,6 +1,7 @@
 """Trains a small model on PyTorch's cudaMallocAsync backend, and prints its results and memory statistics."""
 
 import os
+import sys
 
 from libraries import load_torch
 
@@ -12,7 +13,10 @@ def report(when: str) -> None:
     torch.cuda.synchronize()
     used, most_used = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
     reserved, most_reserved = torch.cuda.memory_reserved(), torch.cuda.max_memory_reserved()
-    print(f"{when}: used {used}, at most {most_used}; reserved {reserved}, at most {most_reserved}")
+    # The driver's reserved memory includes its own gaps, which depend on timing. So only its bounds are compared.
+    assert used <= reserved <= most_reserved <= most_used + (160 << 20) and most_reserved >= most_used
+    print(f"{when}: used {used}, at most {most_used}")
+    print(f"{when}: reserved {reserved}, at most {most_reserved}", file=sys.stderr)
 
 
 def train() -> None:

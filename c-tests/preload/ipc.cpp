@@ -174,13 +174,15 @@ CASE(preload_keeps_a_freed_block_from_under_a_bare_importer, "sim gpu") {
 CASE(preload_uses_such_a_block_again_before_it_runs_out, "sim gpu") {
   use_segments();
   cu::open();
-  set_limit(POOL_LIMIT_HELD, 64 * MiB);
   cache(64 * MiB);
   void *block = filled(1, 32 * MiB);
   filled(2, 32 * MiB);
+  // Under a limit from the start, the two would not share a segment.
+  set_limit(POOL_LIMIT_HELD, 64 * MiB);
   handle_of(block);
   OK(cu::MemFree(block));
   CHECK_EQ(filled(3, 32 * MiB), block);
+  CHECK_EQ(device_stats().driver_allocations, 1u);
 }
 
 CASE(preload_stays_bounded_while_it_shares, "sim gpu backings frees") {

@@ -53,6 +53,7 @@ def four_take_turns() -> dict[str, Any]:
     import cudapool
     import cupy
     import jax
+    import numpy
     import torch
     from numba import cuda
 
@@ -61,9 +62,9 @@ def four_take_turns() -> dict[str, Any]:
     count = GIB // 4
 
     def in_numba() -> int:
-        array = cuda.device_array(count, "int32")
-        array[-1] = 1
-        return int(array[-1])
+        last = cuda.device_array(count, "int32")[-1:]
+        last.copy_to_device(numpy.ones(1, "int32"))
+        return int(last.copy_to_host()[0])
 
     turns: list[Callable[[], int]] = [
         lambda: int(jax.numpy.ones(count, "int32")[-1]),

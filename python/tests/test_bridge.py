@@ -8,22 +8,10 @@ from pathlib import Path
 import cudapool
 import pytest
 from cudapool._library import library
+from framework_block import Block
 from simulator import DEFAULT_STREAM, MIB, PER_THREAD_STREAM, Simulator, Stream
 
 SIZE = 32 * MIB
-
-
-class Block(ctypes.Structure):
-    """A `Lease`, which is given back when the last reference goes."""
-
-    _fields_ = (("ptr", ctypes.c_void_p), ("rest", ctypes.c_uint64 * 3))
-
-    def __init__(self, size: int, device: int, stream: Stream, is_lasting: bool = True) -> None:
-        arguments = ctypes.c_size_t(size), device, ctypes.c_void_p(stream.ptr), is_lasting
-        assert library().bridge_take(ctypes.byref(self), *arguments) == 0
-
-    def __del__(self) -> None:
-        library().bridge_give(ctypes.byref(self))
 
 
 def written_block(sim: Simulator, device: int, stream: Stream) -> Block:

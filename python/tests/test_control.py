@@ -6,12 +6,13 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import cudapool
 import pytest
 from cudapool import _control
-from cudapool._block import Block
+from framework_block import Block
 from simulator import DEFAULT_STREAM, MIB
 
 on_sim = pytest.mark.usefixtures("sim")
@@ -106,9 +107,10 @@ def test_the_helper_is_on_unless_turned_off(
 ) -> None:
     folder = tmp_path_factory.mktemp("sockets")
     program = (
-        "import glob, types, cudapool._block; cudapool._block.Block(512, 0, types.SimpleNamespace(ptr=0));"
+        "import glob, framework_block, simulator; framework_block.Block(512, 0, simulator.DEFAULT_STREAM);"
         f"print(len(glob.glob('{folder}/*.sock')))"
     )
     variables = os.environ | {"CUDAPOOL_CONTROL": setting, "CUDAPOOL_CONTROL_DIR": str(folder)}
-    assert subprocess.check_output([sys.executable, "-c", program], env=variables, text=True) == f"{sockets}\n"
+    found = subprocess.check_output([sys.executable, "-c", program], env=variables, cwd=Path(__file__).parent)
+    assert int(found) == sockets
     assert not list(folder.iterdir())

@@ -65,6 +65,8 @@ IN_CONTEXT(cudaDeviceSynchronize(), cuCtxSynchronize())
 
 IN_CONTEXT(cudaMalloc(void **ptr, size_t size), cuMemAlloc(output(ptr), size))
 IN_CONTEXT(cudaFree(void *ptr), cuMemFree(address(ptr)))
+IN_CONTEXT(cudaHostAlloc(void **ptr, size_t size, unsigned flags), cuMemHostAlloc(ptr, size, flags))
+IN_CONTEXT(cudaFreeHost(void *ptr), cuMemFreeHost(ptr))
 IN_CONTEXT(cudaMemGetInfo(size_t *free_bytes, size_t *total), cuMemGetInfo(free_bytes, total))
 IN_CONTEXT(cudaMemsetAsync(void *ptr, int value, size_t size, CUstream on), cuMemsetD8Async(address(ptr), value, size, on))
 IN_CONTEXT(cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind, CUstream on),
