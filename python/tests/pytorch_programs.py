@@ -268,6 +268,7 @@ def transformers_calls():
 
 def lightning_calls():
     import lightning
+    from lightning.fabric.plugins.environments import LightningEnvironment
 
     class Model(lightning.LightningModule):
         def __init__(self):
@@ -290,7 +291,7 @@ def lightning_calls():
             log_every_n_steps=1,
             logger=lightning.pytorch.loggers.CSVLogger(folder),
             callbacks=[lightning.pytorch.callbacks.DeviceStatsMonitor()],
-            plugins=[lightning.pytorch.plugins.environments.LightningEnvironment()],
+            plugins=[LightningEnvironment()],
             enable_checkpointing=False,
             enable_progress_bar=False,
         )
