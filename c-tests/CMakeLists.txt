@@ -32,7 +32,7 @@ cudapool_case_program(test_hazards
 cudapool_case_program(test_static_lifetime hazards/static_lifetime.cpp)
 cudapool_case_program(test_pool
   pool/arrays.cpp pool/footprint.cpp pool/kinds.cpp pool/labels.cpp pool/limits.cpp pool/ownership.cpp
-  pool/pages.cpp pool/statistics.cpp pool/zero.cpp)
+  pool/pages.cpp pool/spill.cpp pool/statistics.cpp pool/zero.cpp)
 cudapool_case_program(test_toolkit pool/toolkit.cpp)
 cudapool_case_program(test_tuned_path pool/tuned_path.cpp)
 cudapool_case_program(test_per_thread header/per_thread.cpp)

@@ -97,6 +97,11 @@ struct CUarray_st;  /* what CUarray points to; a cudaArray_t can be cast to it *
 #define POOL_EXCLUSIVE 4
 
 /**
+ * Request flag: fail rather than spill to host memory.
+ */
+#define POOL_NO_SPILL 8
+
+/**
  * Limit on the bytes held from the driver. A request that would pass it fails.
  */
 #define POOL_LIMIT_HELD 0
@@ -228,7 +233,7 @@ typedef struct pool_request_t {
   pool_kind kind;
   int device;
   /**
-   * `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`.
+   * `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`, `POOL_NO_SPILL`.
    */
   uint32_t flags;
   /**
@@ -322,7 +327,11 @@ typedef struct pool_pointee_t {
    * It has been retained, so the next free does not end it.
    */
   int is_shared;
-  int reserved[5];
+  /**
+   * Its pages may be the host's, and then the driver does not call it device memory.
+   */
+  int is_spilled;
+  int reserved[4];
 } pool_pointee_t;
 
 /**
@@ -370,7 +379,17 @@ typedef struct pool_stats_t {
    */
   uint64_t unpooled_bytes;
   uint64_t peak_unpooled_bytes;
-  uint64_t reserved[15];
+  /**
+   * The bytes of live blocks that lie in host memory. Active and held bytes leave them out.
+   */
+  uint64_t spilled_bytes;
+  uint64_t peak_spilled_bytes;
+  /**
+   * The host memory that is pinned for spilling, in use or kept for the next peak.
+   */
+  uint64_t host_page_bytes;
+  uint64_t host_pages_made;
+  uint64_t reserved[11];
 } pool_stats_t;
 
 /**
@@ -643,6 +662,13 @@ pool_status pool_trim(int device, size_t keep_bytes);
  * Gives back all cached memory, of every kind and device.
  */
 pool_status pool_clear(void);
+
+/**
+ * Moves the blocks that have spilled to host memory to the device, as far as it has room. Their addresses and contents
+ * stay. It first waits for the work queued on the device; until it returns, nothing else may use a spilled block.
+ * Blocks that were exported to another process stay. `still_spilled` gets the bytes that are left, and may be NULL.
+ */
+pool_status pool_bring_home(int device, size_t *still_spilled);
 
 /**
  * Sets a `POOL_LIMIT_*`, which takes effect at once. A device's memory, arrays and managed memory share one budget,

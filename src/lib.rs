@@ -46,6 +46,7 @@
 //! | Pass memory in and out | [`Buffer::adopt`], [`Buffer::detach`], [`Buffer::from_raw`], [`Buffer::into_raw`] |
 //! | See who holds what | [`Scope`], [`stats`], [`scope_usage`], [`name_usage`], [`breakdown`], [`query`], [`snapshot`] |
 //! | Bound and shrink the pool | [`set_limit`], [`set_option`], [`trim`], [`clear`] |
+//! | Survive a peak | `SPILL` in [`set_option`], [`Request::no_spill`], [`bring_home`] |
 //! | Be called | [`set_out_of_memory_callback`], [`set_event_callback`], [`set_array_callback`] |
 //!
 //! Where a function takes an `Option<Device>`, `None` is the current device.
@@ -92,7 +93,7 @@ pub use driver::{ArrayShape, StreamHandle};
 pub use observe::callbacks::{ArrayFn, EventFn, OutOfMemoryFn};
 pub use observe::{Action, Event, LastingTag as Tag, Stats, Usage};
 pub use pool::{
-    BlockInfo, Breakdown, Deleter, Limit, Place, breakdown, check_contexts, clear, enable_peer_access, kind_of,
-    kind_stats, limit, name_usage, query, releasable, reset_peaks, scope_usage, set_array_callback, set_event_callback,
-    set_limit, set_option, set_out_of_memory_callback, snapshot, stats, trim,
+    BlockInfo, Breakdown, Deleter, Limit, Place, breakdown, bring_home, check_contexts, clear, enable_peer_access,
+    kind_of, kind_stats, limit, name_usage, query, releasable, reset_peaks, scope_usage, set_array_callback,
+    set_event_callback, set_limit, set_option, set_out_of_memory_callback, snapshot, stats, trim,
 };

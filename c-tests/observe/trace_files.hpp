@@ -10,7 +10,23 @@
 
 namespace test {
 
-enum Column { Thread, Time, Action, Pointer, Size, Stream, Device, Kind, Name, Scope, Held, Stack, Unpooled, columns };
+enum Column {
+  Thread,
+  Time,
+  Action,
+  Pointer,
+  Size,
+  Stream,
+  Device,
+  Kind,
+  Name,
+  Scope,
+  Held,
+  Stack,
+  Unpooled,
+  Spilled,
+  columns
+};
 using Row = std::vector<std::string>;
 
 // Works in an empty folder for as long as it lives. A failed test leaves the folder behind.
@@ -34,7 +50,7 @@ inline std::vector<Row> read_trace(const std::string &path) {
   std::ifstream file(path);
   std::string line;
   CHECK(std::getline(file, line));
-  CHECK(line == "Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled");
+  CHECK(line == "Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled,Spilled");
   std::vector<Row> rows;
   while (std::getline(file, line)) {
     CHECK(!file.eof());

@@ -139,3 +139,20 @@ CASE(trace_stacks_start_in_the_program, "sim gpu preload") {
   CHECK(rows[1][Stack].empty());
   CHECK_TEXT(rows[2][Stack], stack);
 }
+
+CASE(trace_says_what_spilled_and_what_came_home, "sim gpu recent") {
+  const Folder folder;
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 8 * MiB);
+  OK(pool_set_option("SPILL", "64M"));
+  start();
+  take(2 * MiB);
+  void *const block = take(20 * MiB);
+  set_limit(POOL_LIMIT_HELD, POOL_UNLIMITED);
+  OK(pool_bring_home(POOL_CURRENT_DEVICE, nullptr));
+  const std::vector<Row> rows = stop();
+  CHECK_EQ(rows.size(), 3);
+  CHECK_TEXT(rows[0][Spilled], "");
+  CHECK_TEXT(rows[1][Spilled], std::to_string(14 * MiB));
+  CHECK_TEXT(join(rows[2], Action, Pointer), "home," + hex(block));
+}

@@ -2,7 +2,7 @@
 
 cudapool_test_program(preload_cases
   answers.cpp captures.cpp contexts.cpp forks.cpp ipc.cpp kinds.cpp lookups.cpp memory_pools.cpp pointers.cpp
-  pressure.cpp summary.cpp unpooled.cpp)
+  pressure.cpp spill.cpp summary.cpp unpooled.cpp)
 cudapool_add_cases(preload_cases)
 get_directory_property(cases TESTS)
 set_property(TEST ${cases} APPEND PROPERTY ENVIRONMENT
@@ -91,7 +91,10 @@ endforeach()
 if(CMAKE_CUDA_COMPILER)
   cudapool_test_program(graph_nodes_and_pool_ipc graph_nodes_and_pool_ipc.cu NO_SUPPORT)
   preload_script(keeps_graph_nodes_and_pool_ipc gpu compare.sh device $<TARGET_FILE:graph_nodes_and_pool_ipc>)
+  cudapool_test_program(large_sort large_sort.cu NO_SUPPORT)
+  preload_script(spills_a_large_sort gpu large_sort.sh $<TARGET_FILE:large_sort>)
 else()
+  cudapool_skip_test(preload_spills_a_large_sort gpu "nvcc was not found")
   cudapool_skip_test(preload_keeps_graph_nodes_and_pool_ipc gpu "nvcc was not found")
 endif()
 preload_script(keeps_pytorchs_async_backend gpu compare.sh device python3 ${CMAKE_CURRENT_SOURCE_DIR}/async_backend.py)

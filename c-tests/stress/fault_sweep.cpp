@@ -30,6 +30,7 @@ class Scenario {
     stitch();
     out_of_memory();
     graph();
+    spill();
     PERSIST(pool_clear());
   }
 
@@ -121,6 +122,33 @@ class Scenario {
     CHECK(eventually([] { return sim::live().user_objects == 0; }));
   }
 
+  // A block is split, two share a page, and they come home in two steps.
+  void spill() {
+    if (!has_host_pages) return;
+    const auto limit = [](size_t bytes) {
+      PERSIST(pool_set_limit(POOL_KIND_DEVICE, 0, POOL_LIMIT_HELD, bytes, nullptr));
+    };
+    PERSIST(pool_clear());
+    PERSIST(pool_set_option("SPILL", "16M"));
+    limit(2 * MiB);
+    void *const split = add(request(POOL_KIND_DEVICE, 8 * MiB), first), *const small = add_on(first, KiB);
+    drop_on(second, add_on(second, KiB));
+    PERSIST(cu::MemsetD8Async(split, 42, 8 * MiB, first));
+    for (size_t bytes : {6 * MiB, POOL_UNLIMITED}) {
+      limit(bytes);
+      PERSIST(pool_bring_home(0, nullptr));
+    }
+    for (size_t at = 0; at < 8 * MiB; at += 2 * MiB) {
+      unsigned char byte = 0;
+      PERSIST(cu::MemcpyDtoHAsync(&byte, static_cast<char *>(split) + at, 1, first));
+      CHECK_EQ(byte, 42);
+    }
+    drop(split);
+    drop_on(first, small);
+    PERSIST(pool_set_option("SPILL", "0"));
+  }
+
+  const bool has_host_pages = cu::has_host_pages();
   const cu::Stream first = new_stream(), second = new_stream();
   Shadow shadow;
 };

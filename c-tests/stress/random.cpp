@@ -59,7 +59,8 @@ class Walk {
     empty_pool();
     OK(pool_group_destroy(group));
     OK(pool_arena_destroy(arena));
-    printf("%lu operations, %lu refused for lack of memory\n", done, refused);
+    printf("%lu operations, %lu refused for lack of memory, %lu host pages made\n", done, refused,
+           device_stats(0).host_pages_made + device_stats(1).host_pages_made);
   }
 
   void run_stitches() {
@@ -77,6 +78,7 @@ class Walk {
     OK(pool_set_option("FREE", dice.pick({"wait", "fence", "driver"})));
     OK(pool_set_option("BACKING", dice.pick({"auto", "auto", "segments", "pages"})));
     OK(pool_set_option("SLACK", dice.pick({"0%", "3%", "50%"})));
+    OK(pool_set_option("SPILL", cu::has_host_pages() ? dice.pick({"0", "0", "16M", "256M"}) : "0"));
     for (int device = 0; device < devices; device++) {
       const auto set = [=](int which, size_t value) {
         OK(pool_set_limit(POOL_KIND_DEVICE, device, which, value, nullptr));
@@ -270,7 +272,7 @@ class Walk {
   void detach_and_adopt(Block &block) {
     // The pool forgets what it knew of the block's streams.
     synchronize();
-    OK(pool_detach(block.address));
+    if (pool_detach(block.address)) return CHECK_CONTAINS(pool_last_error(), "has spilled");
     block.named = block.exclusive = block.grouped = false;
     OK(pool_adopt(block.address, block.size, block.kind, nullptr, nullptr));
   }
@@ -302,7 +304,7 @@ class Walk {
     else if (choice < 12)
       OK(pool_trim(dice.one_in(4) ? POOL_HOST : lane.device, dice.size(28) - 1));
     else if (choice < 13)
-      reserve();
+      dice.one_in(2) ? reserve() : OK(pool_bring_home(lane.device, nullptr));
     else if (choice < 17 && lane.device == 0)
       mirrors.step(dice, lane.stream);
     else if (choice < 17 || lane.is_default())
@@ -420,7 +422,8 @@ class Walk {
     for (int device = 0; device < devices; device++) {
       const pool_stats_t now = device_stats(device);
       CHECK_EQ(now.allocations - now.frees, count[device]);
-      CHECK_GE(now.active_bytes, bytes[device]);
+      CHECK_GE(now.active_bytes + now.spilled_bytes, bytes[device]);
+      CHECK_LE(now.spilled_bytes, now.host_page_bytes);
       CHECK_EQ(now.held_bytes, now.active_bytes + now.cached_bytes);
       CHECK_LE(now.held_bytes, now.peak_held_bytes);
       CHECK_EQ(now.graph_bytes, 0);

@@ -158,4 +158,9 @@ DRIVER_CALL(IpcOpenMemHandle, "_v2", void **, IpcHandle, unsigned);
 DRIVER_CALL(IpcCloseMemHandle, "", void *);
 #undef DRIVER_CALL
 
+inline bool has_host_pages() {
+  int version = 0;
+  return DriverGetVersion(&version) == 0 && version >= 12020;
+}
+
 }  // namespace cu

@@ -61,6 +61,7 @@ inline void check_pool_empties() {
   for (pool_kind kind = POOL_KIND_DEVICE; kind <= POOL_KIND_ARRAY; kind++) {
     CHECK_EQ(stats(kind).active_bytes, 0);
     CHECK_EQ(stats(kind).held_bytes, 0);
+    CHECK_EQ(stats(kind).spilled_bytes + stats(kind).host_page_bytes, 0);
   }
 }
 

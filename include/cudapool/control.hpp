@@ -45,6 +45,14 @@ inline std::size_t releasable(int device = current_device) {
 /// Gives cached memory back to the driver, but for at most `keep_bytes`.
 inline void trim_to(std::size_t keep_bytes, int device = current_device) { check(pool_trim(device, keep_bytes)); }
 
+/// Moves spilled blocks to the device, at the same addresses, and returns how many bytes are still spilled. Nothing
+/// else may use them meanwhile.
+inline std::size_t bring_home(int device = current_device) {
+  std::size_t left = 0;
+  check(pool_bring_home(device, &left));
+  return left;
+}
+
 /// Empties every cache, of every kind and device.
 inline void clear() { check(pool_clear()); }
 

@@ -35,6 +35,8 @@ class options {
   options &zeroed() { return set(POOL_ZERO); }
   /// A driver allocation of its own, which can be detached.
   options &exclusive() { return set(POOL_EXCLUSIVE); }
+  /// Fail rather than spill to host memory.
+  options &no_spill() { return set(POOL_NO_SPILL); }
   options &device(int number) {
     request_.device = number;
     return *this;

@@ -41,6 +41,10 @@ class Stats:
     graph_bytes: int = 0
     unpooled_bytes: int = 0
     peak_unpooled_bytes: int = 0
+    spilled_bytes: int = 0
+    peak_spilled_bytes: int = 0
+    host_page_bytes: int = 0
+    host_pages_made: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +85,21 @@ def reset_peaks(device: int | None = None) -> None:
 def trim(device: int | None = None, *, keep_bytes: int = 0) -> None:
     """Gives cached memory back to the driver, keeping at most `keep_bytes`."""
     library().pool_trim(c_device(device), c_size(keep_bytes))
+
+
+def set_spill(size: int | str | None) -> None:
+    """Lets each device spill up to `size` to host memory when it is full: bytes, "32G" or "25%". None turns it off."""
+    set_option("SPILL", str(size or 0))
+
+
+def bring_home(device: int | None = None) -> int:
+    """Moves spilled blocks to the device, at the same addresses, and returns how many bytes are still spilled.
+
+    It waits for the device's queued work. No other thread may use those blocks meanwhile.
+    """
+    left = ctypes.c_size_t()
+    library().pool_bring_home(c_device(device), left)
+    return left.value
 
 
 def get_limit(device: int | None = None, *, kind: Kind = "device", on: Limit = "held") -> int | None:

@@ -114,3 +114,20 @@ def test_the_helper_is_on_unless_turned_off(
     found = subprocess.check_output([sys.executable, "-c", program], env=variables, cwd=Path(__file__).parent)
     assert int(found) == sockets
     assert not list(folder.iterdir())
+
+
+@on_sim
+def test_a_block_spills_and_comes_home() -> None:
+    cudapool.trim(0)
+    cudapool.set_spill("64M")
+    try:
+        with cudapool.limit(cudapool.stats(0).held_bytes + 8 * MIB, 0):
+            block = Block(32 * MIB, 0, DEFAULT_STREAM)
+            assert cudapool.stats(0).spilled_bytes == cudapool.bring_home(0) == 24 * MIB
+        assert cudapool.bring_home(0) == 0
+        del block
+    finally:
+        cudapool.set_spill(None)
+    assert cudapool.stats(0).host_page_bytes == 0
+    with pytest.raises(cudapool.Error, match="cannot afford"):
+        cudapool.set_spill(1 << 50)

@@ -29,6 +29,7 @@ pub struct Request<'a> {
     alignment: Bytes,
     exclusive: bool,
     shareable: bool,
+    no_spill: bool,
     group: Option<&'a Group>,
 }
 
@@ -54,6 +55,11 @@ impl<'a> Request<'a> {
         Self { exclusive: true, ..self }
     }
 
+    /// Fails rather than spill to host memory, whatever `SPILL` allows.
+    pub fn no_spill(self) -> Self {
+        Self { no_spill: true, ..self }
+    }
+
     /// Takes memory like `cudaMalloc`'s, which works with the driver's own IPC, MPI and plain peer access.
     /// By default it is like `cudaMallocAsync`'s.
     pub fn shareable(self) -> Self {
@@ -66,12 +72,12 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn describe<T>(&self, kind: Kind, size: Bytes, stream: Option<StreamHandle>) -> pool::Request<'a> {
-        let Self { name, exclusive, .. } = *self;
+        let Self { name, exclusive, no_spill, .. } = *self;
         // A bad alignment is passed on as it is, to be refused.
         let is_valid = self.alignment == 0 || self.alignment.is_power_of_two();
         let alignment = if is_valid { self.alignment.max(align_of::<T>() as Bytes) } else { self.alignment };
         let stream = stream.filter(|_| !self.shareable);
-        pool::Request { size, alignment, name, kind, stream, exclusive, ..pool::Request::default() }
+        pool::Request { size, alignment, name, kind, stream, exclusive, no_spill, ..pool::Request::default() }
     }
 
     /// A block with one reference for the caller, beside its group's.
@@ -91,7 +97,7 @@ impl<'a> Request<'a> {
 
     #[inline]
     fn is_featureless(&self) -> bool {
-        self.alignment == 0 && !self.exclusive && !self.shareable && self.group.is_none()
+        self.alignment == 0 && !self.exclusive && !self.shareable && !self.no_spill && self.group.is_none()
     }
 
     #[inline]

@@ -1,8 +1,10 @@
 //! Vocabulary and small tools that every layer shares.
 
 mod aligned_vec;
+mod cgroup;
 mod error;
 mod foreign;
+pub mod host;
 mod inherited;
 mod kind;
 pub(crate) mod lone;

@@ -23,6 +23,21 @@ pub extern "C" fn pool_clear() -> pool_status {
     guard(pool::clear)
 }
 
+/// Moves the blocks that have spilled to host memory to the device, as far as it has room. Their addresses and contents
+/// stay. It first waits for the work queued on the device; until it returns, nothing else may use a spilled block.
+/// Blocks that were exported to another process stay. `still_spilled` gets the bytes that are left, and may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_bring_home(device: c_int, still_spilled: *mut usize) -> pool_status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        unsafe {
+            let left = pool::bring_home(boundary::device(device))?;
+            Out::new(still_spilled, "still_spilled").into_iter().for_each(|out| out.set(left as usize));
+        }
+        Ok(())
+    })
+}
+
 fn limit(which: c_int) -> Result<Limit> {
     Limit::ALL
         .into_iter()

@@ -39,7 +39,9 @@ pub struct pool_pointee_t {
     pub mark: c_int,
     /// It has been retained, so the next free does not end it.
     pub is_shared: c_int,
-    pub reserved: [c_int; 5],
+    /// Its pages may be the host's, and then the driver does not call it device memory.
+    pub is_spilled: c_int,
+    pub reserved: [c_int; 4],
 }
 
 /// Promises that the pool is told of every capture, new context, context's end and peer from now on, through the
@@ -78,7 +80,8 @@ pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_p
         is_imported: 0,
         mark: 0,
         is_shared: 0,
-        reserved: [0; 5],
+        is_spilled: 0,
+        reserved: [0; 4],
     };
     guard(|| {
         // SAFETY: the header's rules.
@@ -95,6 +98,7 @@ pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_p
                 sync_memops: block.sync_memops.into(),
                 was_captured: block.was_captured.into(),
                 is_imported: block.is_imported.into(),
+                is_spilled: block.is_spilled.into(),
                 is_shared: block.is_shared.into(),
                 mark: block.mark.map_or(0, |mark| mark.get().into()),
                 ..FOREIGN

@@ -14,7 +14,8 @@ impl From<Stats> for pool_stats_t {
             ($($field:ident)*) => { Self { $($field: stats.$field,)* reserved: Default::default() } };
         }
         copy!(active_bytes peak_active_bytes held_bytes peak_held_bytes allocations frees driver_allocations driver_frees
-            cached_bytes peak_cached_bytes hits misses failures page_moves graph_bytes unpooled_bytes peak_unpooled_bytes)
+            cached_bytes peak_cached_bytes hits misses failures page_moves graph_bytes unpooled_bytes peak_unpooled_bytes
+            spilled_bytes peak_spilled_bytes host_page_bytes host_pages_made)
     }
 }
 

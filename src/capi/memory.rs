@@ -19,7 +19,9 @@ pub(super) unsafe fn with_request<T>(
 ) -> Result<T> {
     // SAFETY: passed on from the caller.
     let (request, stream) = unsafe { (input(request, "request")?, boundary::stream(stream)) };
-    if request.flags & !(POOL_STREAM_ORDERED | POOL_ZERO | POOL_EXCLUSIVE) != 0 || request.reserved != [0; 4] {
+    if request.flags & !(POOL_STREAM_ORDERED | POOL_ZERO | POOL_EXCLUSIVE | POOL_NO_SPILL) != 0
+        || request.reserved != [0; 4]
+    {
         return Err(invalid("the request has unknown flags or reserved fields set: start from POOL_REQUEST_INIT"));
     }
     // SAFETY: passed on from the caller.
@@ -34,6 +36,7 @@ pub(super) unsafe fn with_request<T>(
         stream: (request.flags & POOL_STREAM_ORDERED != 0).then_some(stream),
         zero: request.flags & POOL_ZERO != 0,
         exclusive: request.flags & POOL_EXCLUSIVE != 0,
+        no_spill: request.flags & POOL_NO_SPILL != 0,
         driver_flags: request.driver_flags,
     })
 }

@@ -40,6 +40,8 @@ pub const POOL_STREAM_ORDERED: u32 = 1;
 pub const POOL_ZERO: u32 = 2;
 /// Request flag: give the block a driver allocation of its own.
 pub const POOL_EXCLUSIVE: u32 = 4;
+/// Request flag: fail rather than spill to host memory.
+pub const POOL_NO_SPILL: u32 = 8;
 
 /// Limit on the bytes held from the driver. A request that would pass it fails.
 pub const POOL_LIMIT_HELD: c_int = 0;
@@ -85,7 +87,13 @@ pub struct pool_stats_t {
     /// preload sees it. It counts against the limit, but no other figure includes it.
     pub unpooled_bytes: u64,
     pub peak_unpooled_bytes: u64,
-    pub reserved: [u64; 15],
+    /// The bytes of live blocks that lie in host memory. Active and held bytes leave them out.
+    pub spilled_bytes: u64,
+    pub peak_spilled_bytes: u64,
+    /// The host memory that is pinned for spilling, in use or kept for the next peak.
+    pub host_page_bytes: u64,
+    pub host_pages_made: u64,
+    pub reserved: [u64; 11],
 }
 
 /// What to allocate. Start from `POOL_REQUEST_INIT`.
@@ -99,7 +107,7 @@ pub struct pool_request_t {
     pub name: *const c_char,
     pub kind: pool_kind,
     pub device: c_int,
-    /// `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`.
+    /// `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`, `POOL_NO_SPILL`.
     pub flags: u32,
     /// `cudaHostAlloc`'s flags for the pinned kinds; `cudaMallocManaged`'s for managed memory, where 0 means global.
     pub driver_flags: u32,

@@ -6,13 +6,17 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use cudarc::driver::sys;
 
 use super::{Driver, call, fetch};
-use crate::base::{Addr, Code, Device, Result, Size};
+use crate::base::{Addr, Code, Device, Error, Result, Size};
 
 /// Pages are multiples of this. A device that needs a coarser grain is served by segments.
 pub const PAGE_GRAIN: Size = Size::mib(2);
 
 /// `CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR`.
 const FILE_DESCRIPTOR: c_uint = 1;
+
+/// How the driver refuses a feature that it lacks.
+const REFUSALS: [Code; 4] = [Code::INVALID_VALUE, Code::INVALID_DEVICE, Code::NOT_PERMITTED, Code::NOT_SUPPORTED];
+const READ_WRITE: c_uint = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as _;
 
 /// Physical memory. It maps only whole, but at any number of addresses.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +34,11 @@ impl Location {
         const DEVICE: c_uint = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as _;
         Self { kind: DEVICE, id: device.0 }
     }
+
+    /// `CU_MEM_LOCATION_TYPE_HOST_NUMA`, from CUDA 12.2 on. Unlike plain host pages, a node's can be exported.
+    fn of_node(node: c_int) -> Self {
+        Self { kind: 3, id: node }
+    }
 }
 
 /// `CUmemAllocationProp`.
@@ -45,10 +54,9 @@ pub struct PageProperties {
 }
 
 impl PageProperties {
-    fn on(device: Device) -> Self {
+    fn at(location: Location) -> Self {
         const PINNED: c_uint = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED as _;
         let (handle_types, windows_only, compression, rdma, unused) = Default::default();
-        let location = Location::of(device);
         Self { allocation_type: PINNED, handle_types, location, windows_only, compression, rdma, unused }
     }
 }
@@ -77,9 +85,10 @@ impl Driver {
         // SAFETY: both calls only write their results.
         unsafe {
             Ok(fetch!(self, cuDeviceGetAttribute(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device.0))? != 0
-                && PAGE_GRAIN
-                    .0
-                    .is_multiple_of(fetch!(self, cuMemGetAllocationGranularity(&PageProperties::on(device), MINIMUM))?))
+                && PAGE_GRAIN.0.is_multiple_of(fetch!(
+                    self,
+                    cuMemGetAllocationGranularity(&PageProperties::at(Location::of(device)), MINIMUM)
+                )?))
         }
     }
 
@@ -100,13 +109,44 @@ impl Driver {
             CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED as RDMA,
             CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED as EXPORT,
         };
-        const NOT_PERMITTED: Code = Code(800);
-        const REFUSALS: [Code; 4] = [Code::INVALID_VALUE, Code::INVALID_DEVICE, NOT_PERMITTED, Code::NOT_SUPPORTED];
         // SAFETY: it only writes its result.
         let has = |attribute| unsafe { fetch!(self, cuDeviceGetAttribute(attribute as c_int, device.0)) };
         let handle_types = if has(EXPORT)? != 0 { FILE_DESCRIPTOR } else { 0 };
-        let mut properties =
-            PageProperties { handle_types, rdma: (has(RDMA)? != 0).into(), ..PageProperties::on(device) };
+        self.create(
+            PageProperties { handle_types, rdma: (has(RDMA)? != 0).into(), ..PageProperties::at(Location::of(device)) },
+            size,
+        )
+    }
+
+    /// Pinned host memory that maps like a device's page. A driver that has none gives `NOT_SUPPORTED`.
+    pub fn create_host_page(&self, node: i32, size: Size) -> Result<PageHandle> {
+        let properties =
+            PageProperties { handle_types: FILE_DESCRIPTOR, ..PageProperties::at(Location::of_node(node)) };
+        let unsupported = || Error::new(Code::NOT_SUPPORTED, "the driver has no host pages");
+        self.create(properties, size)
+            .map_err(|error| if REFUSALS.contains(&error.code()) { unsupported() } else { error })
+    }
+
+    /// The host's NUMA node that is nearest to a device; 0 if the host or the driver knows of none.
+    pub fn nearest_node(&self, device: Device) -> Result<i32> {
+        /// `CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID`, from CUDA 12.2 on.
+        const HOST_NUMA_ID: c_int = 134;
+        // SAFETY: it only writes its result.
+        match unsafe { fetch!(self, cuDeviceGetAttribute(HOST_NUMA_ID, device.0)) } {
+            Err(error) if error.code() == Code::INVALID_VALUE => Ok(0),
+            node => node.map(|node: c_int| node.max(0)),
+        }
+    }
+
+    /// Whether a page, which may be another process's, is the host's memory.
+    pub fn is_host_page(&self, page: PageHandle) -> Result<bool> {
+        let mut properties = PageProperties::at(Location::of(Device(0)));
+        // SAFETY: it only writes its result.
+        unsafe { call!(self, cuMemGetAllocationPropertiesFromHandle(&mut properties, page.0)) }?;
+        Ok(properties.location.kind == Location::of_node(0).kind)
+    }
+
+    fn create(&self, mut properties: PageProperties, size: Size) -> Result<PageHandle> {
         loop {
             // SAFETY: the properties outlive the call.
             let created = unsafe { fetch!(self, cuMemCreate(size.0, &properties, 0)) };
@@ -147,14 +187,21 @@ impl Driver {
 
     /// It does not wait: the caller must know that no work uses these addresses.
     pub fn unmap(&self, start: Addr, size: Size) -> Result<()> {
-        // SAFETY: the host never touches these addresses.
+        // SAFETY: no reference points at these addresses.
         unsafe { call!(self, cuMemUnmap(start.0, size.0)) }
     }
 
     pub fn grant(&self, start: Addr, size: Size, devices: impl Iterator<Item = Device>) -> Result<()> {
-        const READ_WRITE: c_uint = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as _;
-        let access: Vec<_> =
-            devices.map(|device| Access { location: Location::of(device), flags: READ_WRITE }).collect();
+        self.set_access(start, size, devices.map(Location::of))
+    }
+
+    /// Lets the host's own code use host pages at these addresses.
+    pub fn grant_host(&self, start: Addr, size: Size) -> Result<()> {
+        self.set_access(start, size, [Location::of_node(0)].into_iter())
+    }
+
+    fn set_access(&self, start: Addr, size: Size, locations: impl Iterator<Item = Location>) -> Result<()> {
+        let access: Vec<_> = locations.map(|location| Access { location, flags: READ_WRITE }).collect();
         // SAFETY: the list outlives the call, and its length is passed with it.
         unsafe { call!(self, cuMemSetAccess(start.0, size.0, access.as_ptr(), access.len())) }
     }

@@ -118,6 +118,7 @@ functions! {
     cuMemAddressFree(u64, u64);
     cuMemCreate(*mut u64, u64, *const PageProperties, u64);
     cuMemRelease(u64);
+    cuMemGetAllocationPropertiesFromHandle(*mut PageProperties, u64);
     cuMemExportToShareableHandle(*mut c_int, u64, c_uint, u64);
     cuMemImportFromShareableHandle(*mut u64, usize, c_uint);
     cuMemMap(u64, u64, u64, u64, u64);

@@ -32,6 +32,12 @@ pub struct Stats {
     /// What the program has from the driver itself, as far as the preload has seen. No other figure includes it.
     pub unpooled_bytes: Bytes,
     pub peak_unpooled_bytes: Bytes,
+    /// The bytes of live blocks that lie in host memory. Active and held bytes leave them out.
+    pub spilled_bytes: Bytes,
+    pub peak_spilled_bytes: Bytes,
+    /// The host memory that is pinned for spilling, in use or kept for the next peak.
+    pub host_page_bytes: Bytes,
+    pub host_pages_made: u64,
     /// Those for which the driver would have had to map memory, whatever it had at hand.
     pub(crate) large_allocations: u64,
 }
@@ -45,7 +51,8 @@ impl std::ops::Add for Stats {
         }
         sum!(active_bytes peak_active_bytes held_bytes peak_held_bytes cached_bytes peak_cached_bytes
             allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes
-            unpooled_bytes peak_unpooled_bytes large_allocations)
+            unpooled_bytes peak_unpooled_bytes spilled_bytes peak_spilled_bytes host_page_bytes host_pages_made
+            large_allocations)
     }
 }
 
@@ -137,6 +144,12 @@ impl Counters {
     pub fn freed(&mut self, size: Size) {
         self.frees += 1;
         self.active -= size.0 as i64;
+        self.note_peaks(0, 0);
+    }
+
+    /// So much of a live block has moved to the device.
+    pub fn came_home(&mut self, size: Size) {
+        self.active += size.0 as i64;
         self.note_peaks(0, 0);
     }
 

@@ -15,6 +15,9 @@ pub enum Action {
     Allocate = 0,
     Free = 1,
     Failure = 2,
+    /// A spilled block is now wholly on its device. Only the trace hears of this.
+    #[doc(hidden)]
+    Home = 3,
 }
 
 /// One allocation, free or failure.
@@ -36,6 +39,22 @@ pub struct Event {
     pub tag: LastingTag,
     /// What counts against the limit of that device, or of that host kind.
     pub held_bytes: Bytes,
+    /// How much of a new block lies in host memory.
+    pub spilled_bytes: Bytes,
+}
+
+impl Event {
+    /// With no stream, no tag and nothing spilled.
+    pub(crate) fn new(
+        action: Action,
+        address: Address,
+        size: Bytes,
+        place: (Kind, Option<Device>),
+        held: Bytes,
+    ) -> Self {
+        let ((kind, device), (stream, tag, spilled_bytes)) = (place, Default::default());
+        Self { action, address, size, stream, kind, device, tag, held_bytes: held, spilled_bytes }
+    }
 }
 
 /// Whether anyone wants to hear of every event.

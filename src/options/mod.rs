@@ -5,6 +5,7 @@ mod off;
 mod parse;
 mod size;
 mod spelling;
+mod spill;
 mod table;
 
 use std::sync::atomic::AtomicU64;
@@ -13,6 +14,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::base::{Bytes, Inherited, Result, invalid, warn};
 pub(crate) use parse::UNLIMITED;
 use parse::{AUTO, Form, MILLION, SHARE};
+pub(crate) use spill::room_on_host;
+pub use spill::simulate_host;
 pub use table::*;
 
 const PREFIX: &str = "CUDAPOOL_";

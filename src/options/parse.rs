@@ -2,6 +2,8 @@
 
 use super::off::names_a_file;
 use super::size::parse_size;
+use super::spill::most_pinned;
+use crate::base::host;
 
 /// The form of an option's value, and how it is packed into one word.
 #[derive(Clone, Copy)]
@@ -10,6 +12,8 @@ pub(super) enum Form {
     Switch,
     /// Bytes, `UNLIMITED`, or `SHARE` plus millionths of the whole.
     Size,
+    /// Bytes of the host's, and no more than it can afford to pin.
+    Pinned,
     /// A whole number or `UNLIMITED`.
     Count,
     /// Millionths, from a number within these bounds.
@@ -41,6 +45,13 @@ impl Form {
         let (value, expected) = match self {
             Form::Switch => (switch(&text), "1 or 0".into()),
             Form::Size => (unlimited.or_else(|| size(&text)), "a size such as 8G, 512MiB or 80%, or none".into()),
+            Form::Pinned if text == "none" || switch(&text) == Some(0) => return Ok(0),
+            Form::Pinned => {
+                let bytes = percentage(&text, 100.0).map(|share| host::memory().times(share).0);
+                let (most, bytes) = (most_pinned(), bytes.or_else(|| parse_size(&text)));
+                let bound = "the memory is pinned, and this host or container cannot afford more";
+                (bytes.filter(|&bytes| bytes <= most.0), format!("a size such as 8G or 25%, up to {most}: {bound}"))
+            }
             Form::Count => (unlimited.or_else(|| count(&text)), "a whole number, or none".into()),
             Form::Number(low, high) => {
                 let value = text.parse().ok().filter(|value| (low..=high).contains(value));
@@ -149,6 +160,16 @@ mod tests {
         }
         for text in ["", "s", "-1", "-1s", "1m-5s", "1m30", "5 moons", "12d", "nan", "inf", "50%"] {
             assert!(Form::Time.parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn no_more_is_pinned_than_the_host_can_afford() {
+        for (text, bytes) in [("0", 0), ("Off", 0), ("none", 0), ("64M", 64 << 20), ("50%", host::memory().0 / 2)] {
+            assert_eq!(Form::Pinned.parse(text), Ok(bytes), "{text}");
+        }
+        for text in ["95%", &host::memory().0.to_string(), "unlimited", "on"] {
+            assert!(Form::Pinned.parse(text).unwrap_err().contains("cannot afford"), "{text}");
         }
     }
 

@@ -1,7 +1,7 @@
 //! The one list of options. The environment names, the setter, the command's flags and docs/options.md come from it.
 
 use super::Setting;
-use super::parse::Form::{self, AutoOr, Choice, Count, Number, Path, Share, Size, Switch, Time};
+use super::parse::Form::{self, AutoOr, Choice, Count, Number, Path, Pinned, Share, Size, Switch, Time};
 
 macro_rules! options {
     ($($name:ident $value_name:literal $form:expr, $default:literal, $help:literal;)*) => {
@@ -25,6 +25,7 @@ options! {
     PINNED_CACHE_LIMIT "SIZE" Size, "10%", "Most pinned memory kept cached";
     SYSTEM_LIMIT "SIZE" Size, "none", "Most system memory held";
     SYSTEM_CACHE_LIMIT "SIZE" Size, "10%", "Most system memory kept cached";
+    SPILL "SIZE" Pinned, "0", "When a device or its LIMIT is full, serve requests from up to this much host memory for each device, slowly, instead of failing. A percentage is of the host's memory";
     SLACK "SHARE" Share, "3%", "How far held memory may pass the peak of active memory before idle pages are stitched together or idle segments returned. 3% and 0.03 are the same";
     IDLE "TIME" AutoOr(&Time), "auto", "Give back memory that has been idle for this long, such as 30s or 5m; 0 means never. auto is about 10s for a device's memory where CONTROL is on, and otherwise never";
     CONTROL "" AutoOr(&Switch), "auto", "Run the helper thread, through which caches give way to other processes, and cudapool top, trim and set reach this one. auto is on under the preload and in Python";

@@ -42,6 +42,7 @@ pub use calls::contexts::{
 pub use calls::describe::{Pointee, buffer_id, describe, note_sync_memops};
 pub use calls::free::{free, free_behind, free_without_waiting};
 pub use calls::group::Group;
+pub use calls::home::bring_home;
 pub use calls::imports::ipc_close;
 pub use calls::inspect::{
     Breakdown, breakdown, kind_of, kind_stats, name_usage, query, releasable, reset_peaks, scope_usage, snapshot, stats,

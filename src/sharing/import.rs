@@ -18,6 +18,8 @@ pub struct Mapping {
     /// The block's start.
     pub start: Addr,
     pub size: Size,
+    /// Some of it is the host's memory.
+    pub is_spilled: bool,
     /// The pages that are mapped so far. `None` for a segment, which the driver has opened.
     pages: Option<Vec<(Addr, Size)>>,
     _lease: Option<Lease>,
@@ -83,7 +85,7 @@ impl Mapping {
         let (_lease, place) = block.unzip();
         let Place { offset, size } = place.unwrap_or(Place { offset: Size::ZERO, size: span });
         check_place(Place { offset, size }, span).inspect_err(|_| _ = driver.ipc_close(base).or_count())?;
-        Ok(Self { driver, base, span, start: base + offset, size, pages: None, _lease })
+        Ok(Self { driver, base, span, start: base + offset, size, is_spilled: false, pages: None, _lease })
     }
 
     fn of_pages(
@@ -95,18 +97,30 @@ impl Mapping {
     ) -> Result<Self> {
         check_place(Place { offset, size }, span)?;
         let base = driver.reserve_addresses(span)?;
-        let (mut pages, mut end) = (Vec::new(), base);
+        let (mut pages, mut end, mut is_spilled) = (Vec::new(), base, false);
         let mut map_all = || {
             while end < base + span {
-                let size = map_page(driver, &lease, pages.len() as u64, end, base + span - end)?;
+                let (size, is_on_host) = map_page(driver, &lease, pages.len() as u64, end, base + span - end)?;
                 pages.push((end, size));
+                if is_on_host {
+                    is_spilled = true;
+                    driver.grant_host(end, size)?;
+                }
                 end = end + size;
             }
             Ok(())
         };
         let mapped = map_all().and_then(|()| driver.grant(base, span, devices));
-        let mut mapping =
-            Self { driver, base, span, start: base + offset, size, pages: Some(pages), _lease: Some(lease) };
+        let mut mapping = Self {
+            driver,
+            base,
+            span,
+            start: base + offset,
+            size,
+            is_spilled,
+            pages: Some(pages),
+            _lease: Some(lease),
+        };
         mapped.inspect_err(|_| _ = mapping.unmap().or_count()).map(|()| mapping)
     }
 
@@ -126,16 +140,16 @@ impl Mapping {
     }
 }
 
-/// One page at a time, so that a block of any size takes one descriptor.
-fn map_page(driver: &Driver, lease: &Lease, number: u64, start: Addr, room: Size) -> Result<Size> {
+/// One page at a time, so that a block of any size takes one descriptor. Gives its size, and whether it is the host's.
+fn map_page(driver: &Driver, lease: &Lease, number: u64, start: Addr, room: Size) -> Result<(Size, bool)> {
     match lease.ask_for_page(number).map_err(unreachable_exporter)? {
         (Message::Page(size), Some(descriptor)) => {
             check_place(Place { offset: Size::ZERO, size }, room)?;
             let page = driver.import_page(descriptor.as_fd())?;
-            let mapped = driver.map(start, size, page);
+            let mapped = driver.is_host_page(page).and_then(|it| driver.map(start, size, page).map(|()| (size, it)));
             // The mapping alone keeps it alive.
             driver.destroy_page(page).or_count();
-            mapped.map(|()| size)
+            mapped
         }
         (Message::Failed(code), _) => {
             Err(Error::new(code, format!("the exporter cannot send a page (error {})", code.0)))

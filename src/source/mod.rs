@@ -1,11 +1,10 @@
 //! Where memory comes from.
 
-mod cgroup;
 mod system;
 
 use crate::base::{Addr, Kind, Result, Size};
 use crate::driver::{ArrayShape, driver};
-pub use system::{host_memory, map_zeroed};
+pub use system::map_zeroed;
 
 /// `CU_MEMHOSTALLOC_WRITECOMBINED`.
 pub const WRITE_COMBINED: u32 = 4;

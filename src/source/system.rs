@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::cgroup;
 use crate::base::{Addr, Code, Error, Result, Size};
 
 pub fn map_zeroed(size: Size) -> Result<Addr> {
@@ -25,11 +24,4 @@ pub unsafe fn unmap(start: Addr, size: Size) -> Result<()> {
         0 => Ok(()),
         _ => Err(Error::new(Code::UNKNOWN, format!("munmap failed: {}", io::Error::last_os_error()))),
     }
-}
-
-/// The host's physical memory, or what the process's control groups allow it.
-pub fn host_memory() -> Size {
-    // SAFETY: `sysconf` has no preconditions.
-    let physical = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
-    Size(cgroup::memory_limit().unwrap_or(u64::MAX).min(physical as u64))
 }

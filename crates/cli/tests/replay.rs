@@ -69,6 +69,14 @@ fn the_limit_decides_whether_a_job_fits() {
 }
 
 #[test]
+fn spilling_covers_what_the_limit_lacks_even_if_this_host_could_not() {
+    let spilling = replay(OVERLAP, &["--limit", "100M", "--spill", "1T"], 0);
+    assert_has(&spilling, json!({ "fits": true, "peak_held_bytes": 100 << 20 }));
+    assert_has(&replay(OVERLAP, &["--limit", "100M", "--spill", "1G"], 0), json!({ "peak_spilled_bytes": 20 << 20 }));
+    assert_has(&replay(OVERLAP, &["--limit", "100M", "--spill", "18M"], 1), json!({ "failed_allocations": 1 }));
+}
+
+#[test]
 fn the_backing_decides_whether_gaps_can_be_reused() {
     let mut trace = String::from("Action,Pointer,Size\nallocate,0x1,268435456\nfree,0x1,0\n");
     // These fill the first block's place, and the one that stays pins it if it is a segment.

@@ -47,6 +47,11 @@ fn like_a_segment(block: &Pointee, ptr: Ptr) -> Ptr {
     if block.is_pages != 0 && !block.stand_in.is_null() { block.stand_in } else { ptr }
 }
 
+/// The driver would call a spilled block the host's memory, so it is asked about device memory instead.
+fn like_device_memory(block: &Pointee, ptr: Ptr) -> Ptr {
+    if block.is_spilled != 0 { like_a_segment(block, ptr) } else { ptr }
+}
+
 /// For a call whose answer is the same for a whole segment.
 pub fn about_kind(driver: impl Fn(Ptr) -> Status, ptr: Ptr) -> Status {
     driver(match Subject::at(ptr) {
@@ -72,11 +77,12 @@ pub unsafe fn attribute(driver: impl Fn(Ptr) -> Status, out: Ptr, which: c_int, 
         Subject::Block(pool, block) => (pool, block),
         other => return driver(other.pointer(ptr)),
     };
-    match driver(if which == cuda::P2P_TOKENS { like_a_segment(&block, ptr) } else { ptr }) {
+    match driver(if which == cuda::P2P_TOKENS { like_a_segment(&block, ptr) } else { like_device_memory(&block, ptr) })
+    {
         // The driver turns this on for whatever gives out tokens.
         SUCCESS if which == cuda::P2P_TOKENS => note_sync_memops(pool, &block, true),
         // SAFETY: the driver has just written there.
-        SUCCESS => unsafe { correct(pool, &block, which, out) },
+        SUCCESS => unsafe { correct(pool, &block, ptr, which, out) },
         status => status,
     }
 }
@@ -89,7 +95,10 @@ pub unsafe fn attributes(
     ptr: Ptr,
 ) -> Status {
     let subject = Subject::at(ptr);
-    let status = driver(subject.pointer(ptr));
+    let status = driver(match &subject {
+        Subject::Block(_, block) => like_device_memory(block, ptr),
+        other => other.pointer(ptr),
+    });
     if status != SUCCESS {
         return status;
     }
@@ -100,7 +109,7 @@ pub unsafe fn attributes(
         unsafe {
             match &subject {
                 // A block that another thread frees meanwhile keeps the driver's answer.
-                Subject::Block(pool, block) => _ = correct(pool, block, which, out),
+                Subject::Block(pool, block) => _ = correct(pool, block, ptr, which, out),
                 // The driver takes any address that it does not know for the host's.
                 Subject::Vacant
                     if matches!(which, cuda::HOST_POINTER | cuda::DEVICE_POINTER)
@@ -117,7 +126,7 @@ pub unsafe fn attributes(
 
 /// # Safety
 /// `out` has room for the attribute.
-unsafe fn correct(pool: &Pool, block: &Pointee, which: c_int, out: Ptr) -> Status {
+unsafe fn correct(pool: &Pool, block: &Pointee, ptr: Ptr, which: c_int, out: Ptr) -> Status {
     // SAFETY: each arm writes the width that its attribute has.
     let (word, flag) = unsafe {
         (
@@ -149,6 +158,12 @@ unsafe fn correct(pool: &Pool, block: &Pointee, which: c_int, out: Ptr) -> Statu
             word(id as usize);
             return status;
         }
+        // SAFETY: the driver has just written a pointer there.
+        cuda::DEVICE_POINTER if unsafe { out.cast::<Ptr>().read_unaligned() } == like_device_memory(block, ptr) => {
+            word(ptr.addr())
+        }
+        cuda::IS_RDMA_CAPABLE if block.is_spilled != 0 => flag(0),
+        cuda::IS_LEGACY_IPC_CAPABLE if block.is_spilled != 0 && block.is_imported != 0 => flag(0),
         cuda::POINTER_CONTEXT if is_like_malloc => word(block.context.addr()),
         cuda::IS_LEGACY_IPC_CAPABLE if is_like_malloc && block.is_imported == 0 => flag(1),
         cuda::ACCESS_FLAGS if is_pages && driver::current_context_id().is_err() => flag(cuda::READ_WRITE),

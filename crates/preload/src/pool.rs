@@ -96,7 +96,8 @@ pub struct Pointee {
     pub is_imported: c_int,
     pub mark: c_int,
     pub is_shared: c_int,
-    reserved: [c_int; 5],
+    pub is_spilled: c_int,
+    reserved: [c_int; 4],
 }
 
 impl Pointee {

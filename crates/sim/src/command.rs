@@ -172,6 +172,9 @@ impl Driver {
             _ if self.memory.reaches(turn.stream.context, region, access) => None,
             // Copies cross between devices without peer access.
             Kind::Mapped { access, .. } if turn.operation == COPY && access[region.device] == 3 => None,
+            Kind::Mapped { access, .. } if turn.operation == COPY && region.is_host_page() && access.contains(&3) => {
+                None
+            }
             _ if turn.operation == COPY && !region.is_mapped() => None,
             _ => Some("which its context cannot reach"),
         }

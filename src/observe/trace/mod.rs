@@ -74,13 +74,19 @@ pub fn log_unpooled(event: &Event, what: Unpooled, tag: &Tag, stack: &str) {
     }
 }
 
+pub fn log_home(event: &Event, tag: &Tag) {
+    if TRACE.is_on() {
+        append(event, None, tag, "");
+    }
+}
+
 /// The caller's stack, if the trace wants it.
 pub fn stack() -> &'static str {
     if TRACE.is_on() && TRACE_STACKS.is_on() { Stack::capture().text() } else { "" }
 }
 
 fn append(event: &Event, unpooled: Option<Unpooled>, tag: &Tag, stack: &str) {
-    let is_request = event.action != Action::Free;
+    let is_request = matches!(event.action, Action::Allocate | Action::Failure);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let tracer = TRACER.get();
     let mut figures = row::Figures::default();
@@ -94,7 +100,7 @@ fn append(event: &Event, unpooled: Option<Unpooled>, tag: &Tag, stack: &str) {
         queue = tracer.queue.lock();
     }
     // A block is logged just after it has become live or ceased to be, so the listing may have seen that already.
-    let is_listed = !queue.listed.is_empty() && queue.listed.remove(&event.address);
+    let is_listed = event.action != Action::Home && !queue.listed.is_empty() && queue.listed.remove(&event.address);
     let is_old_news = if is_request { is_listed } else { queue.listings != listings && !is_listed };
     queue.has_begun |= is_request;
     if !queue.has_begun || is_old_news {

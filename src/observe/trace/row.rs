@@ -8,19 +8,22 @@ use once_cell::race::OnceBox;
 use crate::base::{Bytes, ForeignLock, fork_count};
 use crate::observe::{Action, Event, Tag, Unpooled};
 
-pub const HEADER: &[u8] = b"Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled\n";
+pub const HEADER: &[u8] =
+    b"Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled,Spilled\n";
 
 /// The columns of bounded length, made before the queue is locked.
 pub struct Figures {
-    bytes: [u8; 192],
+    bytes: [u8; 208],
     length: usize,
     /// Where Name and Scope go.
     gap: usize,
+    /// Where Stack and Unpooled go.
+    second_gap: usize,
 }
 
 impl Default for Figures {
     fn default() -> Self {
-        Self { bytes: [0; 192], length: 0, gap: 0 }
+        Self { bytes: [0; 208], length: 0, gap: 0, second_gap: 0 }
     }
 }
 
@@ -33,6 +36,7 @@ impl Figures {
         match event.action {
             Action::Allocate => self.text(",allocate,0x").number::<16>(event.address, 1),
             Action::Free => self.text(",free,0x").number::<16>(event.address, 1),
+            Action::Home => self.text(",home,0x").number::<16>(event.address, 1),
             Action::Failure => self.text(",allocate failure,(nil)"),
         };
         self.text(",").size(event.size);
@@ -46,6 +50,11 @@ impl Figures {
         }
         self.gap = self.text(",").text(event.kind.name()).text(",").length;
         self.text(",").size(event.held_bytes);
+        self.second_gap = self.length;
+        self.text(",");
+        if event.spilled_bytes > 0 {
+            self.number::<10>(event.spilled_bytes, 1);
+        }
     }
 
     pub fn append_row(&self, rows: &mut Vec<u8>, tag: &Tag, stack: &str, unpooled: Option<Unpooled>) {
@@ -53,10 +62,11 @@ impl Figures {
         append_text(rows, tag.name());
         rows.push(b',');
         append_text(rows, tag.scope());
-        rows.extend_from_slice(&self.bytes[self.gap..self.length]);
+        rows.extend_from_slice(&self.bytes[self.gap..self.second_gap]);
         append_text(rows, stack);
         rows.push(b',');
         rows.extend_from_slice(unpooled.map_or("", Unpooled::name).as_bytes());
+        rows.extend_from_slice(&self.bytes[self.second_gap..self.length]);
         rows.push(b'\n');
     }
 
@@ -159,11 +169,13 @@ mod tests {
             device: Some(Device(63)),
             tag: Default::default(),
             held_bytes: most,
+            spilled_bytes: most,
         };
         let (mut figures, mut row) = (Figures::default(), Vec::new());
         figures.fill(&event, Duration::from_micros(7_000_042));
         figures.append_row(&mut row, &Tag::default(), "f < main", None);
-        let end = format!("07.000042,allocate,{most:#x},{most},{most:#x},63,write-combined,,,{most},f < main,\n");
+        let end =
+            format!("07.000042,allocate,{most:#x},{most},{most:#x},63,write-combined,,,{most},f < main,,{most}\n");
         assert!(String::from_utf8(row).unwrap().ends_with(&end));
     }
 }

@@ -27,7 +27,7 @@ impl<'a> Mapper<'a> {
         Self { pool, leftovers: pool.mapping.lock() }
     }
 
-    fn undo(&mut self, leftovers: impl IntoIterator<Item = Leftover>) {
+    pub(super) fn undo(&mut self, leftovers: impl IntoIterator<Item = Leftover>) {
         self.leftovers.0.extend(leftovers);
         self.leftovers.tidy();
     }
@@ -42,7 +42,8 @@ impl<'a> Mapper<'a> {
         let stitches = state.stitches().iter().map(|stitch| (stitch.start, stitch.size()));
         let pages =
             page_heaps().flat_map(|heap| state.heaps()[heap].extents.iter()).map(|(&start, page)| (start, page.size));
-        let mapped: Vec<_> = stitches.chain(pages).collect();
+        let spills = state.spills().iter().map(|spill| (spill.start, spill.size));
+        let mapped: Vec<_> = stitches.chain(spills).chain(pages).collect();
         drop(state);
         mapped.into_iter().try_for_each(|(start, size)| self.grant(start, size))
     }
@@ -75,7 +76,7 @@ impl<'a> Mapper<'a> {
     }
 
     /// Maps pages side by side, or else leaves none mapped.
-    fn map(&mut self, start: Addr, pages: &[Page]) -> Result<()> {
+    pub(super) fn map(&mut self, start: Addr, pages: &[Page]) -> Result<()> {
         let (driver, mut end, mut mapped) = (driver()?, start, Vec::new());
         let all_mapped = pages.iter().try_for_each(|page| {
             driver.map(end, page.size, page.handle)?;

@@ -1,5 +1,6 @@
 //! The general allocation: any kind, with any feature.
 
+use super::helper;
 use super::process::{inspect_blocks_at_exit, start};
 use super::request::{Placed, Request};
 use super::tuned;
@@ -19,7 +20,7 @@ use crate::pool::policy::obtain::{obtain, obtain_direct};
 use crate::pool::policy::out_of_memory::explain;
 use crate::pool::policy::recycle::abandon;
 use crate::pool::policy::scratch::{Scratch, arena_for};
-use crate::pool::policy::unpooled;
+use crate::pool::policy::{spill, unpooled};
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
 use crate::pool::store::arenas::ArenaId;
@@ -85,13 +86,14 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
         pool.lock().counters(kind).failures += 1;
     }
     if observe::is_observed() {
-        let (action, address) = allocated.as_ref().map_or((Action::Failure, Addr(0)), |&it| (Action::Allocate, it));
-        Request { kind, ..*request }.emit(action, address, pool.account(kind).device(), tag);
+        let failure = (Action::Failure, (Addr(0), Size::ZERO));
+        let (action, block) = allocated.as_ref().map_or(failure, |&it| (Action::Allocate, it));
+        Request { kind, ..*request }.emit(action, block, pool.account(kind).device(), tag);
     }
-    allocated.map(|address| address.0)
+    allocated.map(|(address, _)| address.0)
 }
 
-/// Gets a block, giving the user's callback the last word before memory runs out.
+/// Gets a block, giving the user's callback its say before memory runs out.
 fn obtain_or_ask(
     request: &Request,
     placed: &Placed,
@@ -117,7 +119,7 @@ fn obtain_or_ask(
                 let device = pool.account(kind).device();
                 let ask = callbacks::OUT_OF_MEMORY.get();
                 if !ask.is_some_and(|ask| rank::call_user(|| ask(request.size, kind, device))) {
-                    return Err(explain(pool, kind, Size(request.size), tag, &refusal));
+                    return spill_or_fail(request, pool, need, tag, &refusal);
                 }
             }
             Ok(Obtained { block, is_miss: false }) if debug::leaving_cache(&block) == Custody::Lost => {
@@ -130,6 +132,20 @@ fn obtain_or_ask(
             obtained => return obtained,
         }
     }
+}
+
+fn spill_or_fail(request: &Request, pool: &Pool, need: &Need, tag: &Tag, refusal: &Error) -> Result<Obtained> {
+    let failure = || explain(pool, need.kind(), Size(request.size), tag, refusal);
+    if request.no_spill || !spill::may_serve(pool, need) {
+        return Err(failure());
+    }
+    let obtained = spill::obtain(pool, need)
+        .map_err(|cause| Error::new(Code::OUT_OF_MEMORY, format!("{}. It cannot spill: {cause}", failure())));
+    // The helper thread gives idle host pages back.
+    if obtained.is_ok() && spill::announce(pool.budget(Kind::Device), Size(request.size), tag, refusal) {
+        helper::thread::refresh();
+    }
+    obtained
 }
 
 /// No call fills an array, so with `ZERO` each comes fresh from the driver.
@@ -150,7 +166,7 @@ fn forget_superseded(fresh: &Block) {
     if old.pool == fresh.pool { whole::let_go(&old, 0) } else { whole::disown(&old) }
 }
 
-/// Makes a block ready and live.
+/// Makes a block ready and live. It gives the caller's address, and how much of the block lies in host pages.
 fn hand_out(
     obtained: Obtained,
     request: &Request,
@@ -158,9 +174,12 @@ fn hand_out(
     need: &Need,
     arena: Option<ArenaId>,
     tag: &Tag,
-) -> Result<Addr> {
+) -> Result<(Addr, Size)> {
+    // A spilled block is never scratch, and has no guard.
+    let is_spilled = obtained.block.is_spilled();
+    let arena = arena.filter(|_| !is_spilled);
     let (pool, address, size) = (placed.pool, request.align(obtained.block.address), Size(request.size));
-    if need.watched {
+    if need.watched && !is_spilled {
         debug::allocated(&obtained.block, address, size, tag);
         pool.device.inspect(|_| inspect_blocks_at_exit());
     }
@@ -170,7 +189,7 @@ fn hand_out(
     }
     let Obtained { block, is_miss } = obtained;
     let mut state = lock_to_count(pool);
-    state.counters(block.kind()).allocated(block.size);
+    let spilled = state.count_allocated(&block);
     state.counters(block.kind()).misses += u64::from(is_miss);
     state.counters(block.kind()).large_allocations += u64::from(need.alignment == Alignment::Page);
     drop(state);
@@ -186,7 +205,7 @@ fn hand_out(
             details::insert(address, details);
         }
     }
-    Ok(address)
+    Ok((address, spilled))
 }
 
 /// Leaves no trace of the block's last owner, and zeroes it if asked to.

@@ -73,6 +73,8 @@ impl Census {
             census.add(whole.address, whole.size);
             freed.inspect(|_| census.find(whole.address, "cached whole"));
         }
+        state.spills().check();
+        state.spills().blocks().for_each(|(start, size)| census.add(start, size));
         census
     }
 
@@ -126,7 +128,8 @@ fn check_pool(pool: &Pool, moment: impl Fn() -> Moment) {
         let extents = heaps.flat_map(|(_, heap)| heap.extents.values()).map(|extent| extent.size);
         let wholes = state.whole_blocks().all().filter(|(it, _)| it.source.kind() == kind).map(|(it, _)| it.size);
         let uncached = uncached.iter().filter(|block| block.kind() == kind).map(|block| block.size);
-        let (listed, held) = (extents.chain(wholes).chain(uncached).sum::<Size>(), state.held(kind));
+        let spills = state.spills().iter().filter(|_| kind == Kind::Device).map(|spill| spill.border - spill.start);
+        let (listed, held) = (extents.chain(wholes).chain(uncached).chain(spills).sum::<Size>(), state.held(kind));
         let adds_up = if moment == Moment::Quiet { listed == held } else { listed <= held };
         assert!(adds_up, "{} bytes of {} memory are listed, and {} held", listed.0, kind.name(), held.0);
     }

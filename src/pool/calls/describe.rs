@@ -30,6 +30,8 @@ pub struct Description {
     /// As asked for.
     pub size: Size,
     pub is_pages: bool,
+    /// Its pages may be the host's, and then the driver does not call it device memory.
+    pub is_spilled: bool,
     /// It is another process's.
     pub is_imported: bool,
     pub sync_memops: bool,
@@ -59,10 +61,12 @@ fn block(
         .context()
         .or_else(|| attributes.mark.and_then(|_| any_context()))
         .map(|context| (context.handle, context.anchor()));
+    let is_spilled = details.is_some_and(|it| it.block.is_spilled());
     Pointee::Block(Description {
         start,
         size,
-        is_pages: source == Source::Pages,
+        is_pages: source == Source::Pages || is_spilled,
+        is_spilled,
         is_imported: false,
         sync_memops: attributes.sync_memops.unwrap_or(source.kind() == Kind::Managed),
         was_captured: details.is_some_and(|it| it.born_in.is_some()),
@@ -72,13 +76,14 @@ fn block(
     })
 }
 
-fn imported(Imported { context, start, size, is_pages, attributes }: Imported) -> Pointee {
+fn imported(Imported { context, start, size, is_pages, is_spilled, attributes }: Imported) -> Pointee {
     let (context, sync_memops) = (Some((context.handle, context.anchor())), attributes.sync_memops.unwrap_or(false));
     let (is_imported, was_captured, is_shared, mark) = (true, false, false, None);
     Pointee::Block(Description {
         start,
         size,
         is_pages,
+        is_spilled,
         is_imported,
         sync_memops,
         was_captured,
@@ -100,7 +105,7 @@ pub fn describe(address: Address) -> Pointee {
     }
     let table = details::lock();
     match find::detailed_around(&table, address) {
-        Some((_, it)) if !it.block.is_cached() => return Pointee::Foreign,
+        Some((_, it)) if !it.block.is_pooled() => return Pointee::Foreign,
         Some((start, it)) if address.is_within(start, it.requested) => {
             return block(it.block.pool, it.block.source, start, it.requested, it.attributes, Some(it));
         }

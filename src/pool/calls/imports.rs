@@ -173,6 +173,7 @@ pub struct Imported {
     pub start: Addr,
     pub size: Size,
     pub is_pages: bool,
+    pub is_spilled: bool,
     pub attributes: Attributes,
 }
 
@@ -185,6 +186,7 @@ pub fn find(address: Addr) -> Option<Option<Imported>> {
         start: mapping.start,
         size: mapping.size,
         is_pages: mapping.is_pages(),
+        is_spilled: mapping.is_spilled,
         attributes: *attributes,
     }))
 }

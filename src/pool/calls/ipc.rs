@@ -27,6 +27,12 @@ pub struct Shared {
 }
 
 fn refusal(address: Address, cause: &str) -> Error {
+    if pools().any(|pool| pool.lock().spills().around(Addr(address)).is_some()) {
+        let text = format!(
+            "{address:#x} cannot be exported by IPC: it has spilled to host memory (CUDAPOOL_SPILL), so {cause}"
+        );
+        return Error::new(Code::NOT_SUPPORTED, text);
+    }
     let advice = "Set CUDAPOOL_EXCLUSIVE=1 to give every block an allocation of its own";
     Error::new(Code::NOT_SUPPORTED, format!("{address:#x} cannot be exported by IPC: {cause}. {advice}"))
 }
@@ -71,9 +77,13 @@ fn layout(address: Address, block: &BlockInfo) -> Result<(Layout, Size)> {
         });
     }
     let (pool, _) = find::owner(start).ok_or_else(|| find::not_a_block(start))?;
-    let pages = pool.lock().pages_under(start, Size(block.size));
+    let mut state = pool.lock();
+    state.spills_mut().note_export(start);
+    let pages = state.pages_under(start, Size(block.size));
+    drop(state);
     let (base, pages) = pages.ok_or_else(|| refusal(address, "it is cudaMallocAsync's own memory"))?;
-    if !driver()?.can_export_page(start)? {
+    // A spilled block's pages are of two kinds.
+    if !(driver()?.can_export_page(start)? && driver()?.can_export_page(start + Size(block.size - 1))?) {
         return Err(refusal(address, "it is made of pages, which this device cannot share"));
     }
     Ok((Layout::Pages(pages), start - base))

@@ -8,6 +8,7 @@ pub mod describe;
 pub mod free;
 pub mod group;
 pub mod helper;
+pub mod home;
 pub mod imports;
 pub mod inspect;
 pub mod ipc;

@@ -88,6 +88,7 @@ pub fn detach(address: Address) -> Result<()> {
             Some("other graphs of its arena may use it as scratch")
         }
         Some(Details { block: Block { origin: Origin::Adopted(_), .. }, .. }) => None,
+        Some(details) if details.block.is_spilled() => Some("it has spilled to host memory (CUDAPOOL_SPILL)"),
         Some(details) if details.block.kind() == Kind::System => Some("system memory is not the driver's to free"),
         Some(details) if details.block.address != address => Some("its alignment put it inside its driver allocation"),
         Some(Details { block: Block { origin: Origin::Whole | Origin::Direct, .. }, .. }) => None,

@@ -40,6 +40,8 @@ pub struct Request<'a> {
     pub zero: bool,
     /// Give it a driver allocation of its own.
     pub exclusive: bool,
+    /// Fail rather than spill to host memory.
+    pub no_spill: bool,
     /// `cudaHostAlloc`'s flags for the pinned kinds, and `cudaMallocManaged`'s for managed memory.
     pub driver_flags: u32,
 }
@@ -138,14 +140,12 @@ impl Request<'_> {
     }
 
     /// Tells observers what became of it.
-    pub(super) fn emit(&self, action: Action, address: Addr, device: Option<Device>, tag: &Tag) {
+    pub(super) fn emit(&self, action: Action, (address, spilled): (Addr, Size), device: Option<Device>, tag: &Tag) {
         let Request { size, stream, kind, .. } = *self;
         let account = Account::of(kind, device.or(Some(Device(0))));
         let held_bytes = budgets().find(|budget| budget.account == account).map_or(0, |budget| budget.held().0);
-        observe::emit(
-            Event { action, address: address.0, size, stream, kind, device, tag: Default::default(), held_bytes },
-            tag,
-        );
+        let event = Event::new(action, address.0, size, (kind, device), held_bytes);
+        observe::emit(Event { stream, spilled_bytes: spilled.0.min(size), ..event }, tag);
     }
 
     /// Tells observers of a failure that came before a pool was found.
@@ -153,7 +153,7 @@ impl Request<'_> {
         start();
         if observe::is_observed() {
             let device = (!self.kind.is_host()).then(|| device_or_current(self.device).ok()).flatten();
-            self.emit(Action::Failure, Addr(0), device, tag);
+            self.emit(Action::Failure, (Addr(0), Size::ZERO), device, tag);
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::pool::store::arenas::ArenaId;
 use crate::pool::store::budget::{Account, Budget, Limit, budgets};
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::index::{self, Home};
+use crate::pool::store::spills::Spill;
 use crate::pool::store::state::State;
 use crate::pool::store::whole_blocks::Whole;
 use crate::pool::thread::cache::drain_caches;
@@ -44,6 +45,7 @@ enum Status {
         size: Size,
         tag: Tag,
         references: u32,
+        spilled: Size,
     },
     Cached(Awaited),
     Parked(Awaited),
@@ -76,10 +78,10 @@ pub fn of_everything() -> String {
     all.to_string()
 }
 
-/// The kind, pointer, size as requested and tag of each, as they were at one moment.
-pub fn live_blocks(pool: &Pool) -> impl Iterator<Item = (Kind, Addr, Size, Tag)> + use<> {
+/// The kind, pointer, requested and spilled sizes, and tag of each, as they were at one moment.
+pub fn live_blocks(pool: &Pool) -> impl Iterator<Item = (Kind, Addr, [Size; 2], Tag)> + use<> {
     copy(pool).into_iter().filter_map(|piece| match piece.status? {
-        Status::Live { address, size, tag, .. } => Some((piece.source.kind(), address, size, tag)),
+        Status::Live { address, size, spilled, tag, .. } => Some((piece.source.kind(), address, [size, spilled], tag)),
         _ => None,
     })
 }
@@ -120,7 +122,13 @@ fn copy_memory(pool: &Pool, state: &State) -> Vec<Piece> {
         let is_block = |start| heap.extent_around(start).is_some() && !stitched.contains(&start);
         for range in heap.ranges.taken().filter(|range| is_block(range.start)) {
             let listing = index::find(range.start).filter(|it| it.entry.home() == Home::new(pool.id, id));
-            let live = |size| Status::Live { address: range.start, size, tag: Tag::default(), references: 1 };
+            let live = |size| Status::Live {
+                address: range.start,
+                size,
+                tag: Tag::default(),
+                references: 1,
+                spilled: Size::ZERO,
+            };
             add(range.start, range.size, Some(listing.map_or(Status::Changing, |it| live(it.requested()))));
         }
     }
@@ -130,6 +138,14 @@ fn copy_memory(pool: &Pool, state: &State) -> Vec<Piece> {
         });
         pieces.extend([None, Some(status)].map(|status| Piece { source, address, size, status }));
     }
+    let pages = state.spills().iter().flat_map(Spill::device_pages).map(|page| (page.home, page.size, None));
+    let blocks = state.spills().blocks().map(|(address, size)| (address, size, Some(Status::Changing)));
+    pieces.extend(pages.chain(blocks).map(|(address, size, status)| Piece {
+        source: Source::Pages,
+        address,
+        size,
+        status,
+    }));
     pieces
 }
 
@@ -142,7 +158,13 @@ fn copy(pool: &Pool) -> Vec<Piece> {
     let live = table.iter().filter(|(_, details)| details.block.pool == pool.id).map(|(&address, details)| {
         (
             &details.block,
-            Status::Live { address, size: details.requested, tag: details.tag.clone(), references: details.references },
+            Status::Live {
+                address,
+                size: details.requested,
+                tag: details.tag.clone(),
+                references: details.references,
+                spilled: state.spills().on_host(details.block.address),
+            },
         )
     });
     let parked = state
@@ -211,13 +233,14 @@ impl Piece {
         ];
         match self.status {
             None => {}
-            Some(Status::Live { address, size, ref tag, references }) => fields.extend([
+            Some(Status::Live { address, size, ref tag, references, spilled }) => fields.extend([
                 ("state", "live".into()),
                 ("pointer", Json::address(address)),
                 ("requested", size.into()),
                 ("name", tag.name().into()),
                 ("scope", tag.scope().into()),
                 ("references", u64::from(references).into()),
+                ("spilled", spilled.into()),
             ]),
             Some(Status::Cached(awaited)) => fields.extend([("state", "cached".into()), awaited.field()]),
             Some(Status::Parked(awaited)) => fields.extend([("state", "parked".into()), awaited.field()]),
@@ -254,7 +277,7 @@ fn describe_stats(stats: Stats) -> Json {
     }
     fields!(active_bytes peak_active_bytes held_bytes peak_held_bytes cached_bytes peak_cached_bytes
         allocations frees hits misses failures driver_allocations driver_frees page_moves graph_bytes unpooled_bytes
-        peak_unpooled_bytes)
+        peak_unpooled_bytes spilled_bytes peak_spilled_bytes host_page_bytes host_pages_made)
 }
 
 fn describe_labels(labels: &Labels) -> Json {

@@ -1,6 +1,7 @@
 //! The calls that concern only a live block's streams.
 
 use super::inspect::query;
+use super::process::start;
 use crate::base::{Addr, Address, Device, Kind, Result, Size, invalid};
 use crate::driver::{StreamHandle, driver};
 use crate::pool::contexts::resolve::{enter_owner_if_contextless, enter_stream, resolve};
@@ -18,6 +19,7 @@ pub fn record_stream(address: Address, stream: StreamHandle) -> Result<()> {
 
 /// A number that names `stream` even once it is destroyed. While it is capturing that is 0, which names none.
 pub fn stream_id(stream: StreamHandle) -> Result<u64> {
+    start();
     Ok(match resolve(stream)?.1 {
         Order::Running(stream) => stream.key.number(),
         Order::Capturing(_) => 0,

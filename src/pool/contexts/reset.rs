@@ -7,6 +7,7 @@ use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::{Block, Origin};
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::index::{self, Home};
+use crate::pool::store::parking::Parked;
 use crate::pool::store::state::State;
 use crate::pool::thread::cache::drain_caches;
 use crate::pool::thread::local::lock_to_count;
@@ -19,12 +20,16 @@ pub fn forget_context(pool: &Pool) {
     let mut state = lock_to_count(pool);
     for (_, details) in &lost {
         details.count_in_labels(Change::Remove);
-        state.counters(details.block.kind()).freed(details.block.size);
+        state.count_freed(&details.block);
     }
     let not_live = state.remove_lost();
     for block in lost.iter().map(|(_, details)| &details.block).chain(&not_live) {
         if matches!(block.origin, Origin::Direct) {
             state.let_go(block.kind(), block.size, 1);
+        }
+        // It ends like the segment that it stands in for, but its pages are left for a later call to unmap.
+        if block.is_spilled() {
+            state.parking_mut().add(Parked::ready(Block { origin: Origin::Spilled, ..*block }));
         }
     }
     for heap in HeapId::all().filter(|heap| heap.source() != Source::Pages) {

@@ -73,16 +73,7 @@ impl Details {
     pub fn event(&self, action: Action, address: Addr, stream: Option<StreamHandle>) -> Event {
         let (kind, device) = (self.block.kind(), device_of(&self.block));
         let held_bytes = pool_by_id(self.block.pool).budget(kind).held().0;
-        Event {
-            action,
-            address: address.0,
-            size: self.size.0,
-            stream,
-            kind,
-            device,
-            tag: Default::default(),
-            held_bytes,
-        }
+        Event { stream, ..Event::new(action, address.0, self.size.0, (kind, device), held_bytes) }
     }
 
     /// Counts the block as freed, and tells observers.
@@ -90,7 +81,7 @@ impl Details {
         let block = &self.block;
         debug::freed(block);
         self.count_in_labels(Change::Remove);
-        lock_to_count(pool_by_id(block.pool)).counters(block.kind()).freed(block.size);
+        lock_to_count(pool_by_id(block.pool)).count_freed(block);
         if observe::is_observed() {
             observe::emit(self.event(Action::Free, address, stream), &self.tag);
         }
@@ -101,7 +92,7 @@ impl Details {
         let (block, event) = (&self.block, self.event(Action::Allocate, address, stream));
         let mut state = lock_to_count(pool_by_id(block.pool));
         charge.into_iter().for_each(|charge| state.hold(block.kind(), charge, 0));
-        state.counters(block.kind()).allocated(block.size);
+        state.count_allocated(block);
         drop(state);
         let tag = self.tag.clone();
         insert(address, self);

@@ -33,7 +33,7 @@ pub struct BlockInfo {
 impl BlockInfo {
     fn new(block: &Block, address: Addr, size: Size, tag: &Tag) -> Self {
         let segment = match block.origin {
-            _ if block.source == Source::Pages => None,
+            _ if block.is_pages() => None,
             Origin::Heap(heap, _) => pool_by_id(block.pool).lock().heaps()[heap].extent_around(address).map(|it| it.0),
             _ => Some(block.address),
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::direct;
 use crate::base::{Result, rank, warn};
 use crate::driver::OrCount;
-use crate::pool::backing::whole;
+use crate::pool::backing::{spills, whole};
 use crate::pool::contexts::binding::{catch_up, inside};
 use crate::pool::live::debug::{self, Custody};
 use crate::pool::order::launches::may_wait;
@@ -26,6 +26,7 @@ pub fn dispose(block: Block, stream: Option<&Arc<Stream>>) {
         Origin::Whole if debug::finished(&block) == Custody::Lost => whole::disown(&block),
         Origin::Heap(..) | Origin::Stitched | Origin::Whole => pool_by_id(block.pool).lock().put(&block, stream),
         Origin::Direct => _ = direct::free(&block, None).inspect_err(|error| warn(error)).or_count(),
+        Origin::Spilled => spills::put(pool_by_id(block.pool), block.address),
         Origin::Adopted(_) => {
             whole::let_go(&block, 0);
             if let Origin::Adopted(deleter) = block.origin {
@@ -56,10 +57,10 @@ pub fn unpark(pool: &Pool) {
         let ready: Vec<_> = ready.into_iter().filter_map(|parked| state.return_to_arena(parked)).collect();
         let returning = (!ready.is_empty()).then(|| pool.returns.begin());
         drop(state);
-        let (cached, uncached): (Vec<_>, Vec<_>) = ready.into_iter().partition(Block::is_cached);
-        cached.into_iter().for_each(|block| dispose(block, None));
+        let (pooled, others): (Vec<_>, Vec<_>) = ready.into_iter().partition(Block::is_pooled);
+        pooled.into_iter().for_each(|block| dispose(block, None));
         drop(returning);
-        for block in uncached {
+        for block in others {
             // The driver's free waits for the device, and so may a deleter.
             if may_wait() { dispose(block, None) } else { pool.lock().parking_mut().add(Parked::ready(block)) }
         }

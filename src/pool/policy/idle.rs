@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::give_way::{release_idle, release_pages};
 use super::idleness::{Idleness, LONGEST, Lately, Look, USUAL, WHEN_CROWDED};
+use super::spill;
 use crate::base::{Kind, Result, Size};
 use crate::driver::{OrCount, driver};
 use crate::options::IDLE;
@@ -13,6 +14,7 @@ use crate::pool::order::progress::PoolId;
 use crate::pool::registry::cards::is_control_on;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pools;
+use crate::pool::store::budget::budgets;
 use crate::pool::store::quota::Quota;
 use crate::ranges::Tick;
 
@@ -20,6 +22,8 @@ use crate::ranges::Tick;
 const CROWDED: f64 = 0.1;
 /// How long it waits for a lull.
 const FOR_KERNELS: Duration = Duration::from_millis(250);
+/// Host pages are slow to make, and no neighbour on the card needs them.
+const FOR_HOST_PAGES: Duration = Duration::from_secs(120);
 const LOOKS_PER_WAIT: u32 = 20;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -28,8 +32,13 @@ fn chosen_wait() -> Option<Duration> {
     (!IDLE.is_auto() && IDLE.is_on()).then(|| Duration::from_secs_f64(IDLE.number()))
 }
 
-pub fn is_on() -> bool {
+fn is_on() -> bool {
     if IDLE.is_auto() { is_control_on() } else { IDLE.is_on() }
+}
+
+/// Host pages are pinned, so by default they go back in any process.
+pub fn is_wanted() -> bool {
+    is_on() || (IDLE.is_auto() && spill::has_begun())
 }
 
 #[derive(Default)]
@@ -52,13 +61,16 @@ impl IdleWatch {
     /// When `look` should be called next; `None` for never.
     pub fn next_look(&self) -> Option<Instant> {
         let interval = (chosen_wait().unwrap_or(USUAL) / LOOKS_PER_WAIT).max(SHORTEST_INTERVAL);
-        is_on().then(|| self.last_look + interval)
+        is_wanted().then(|| self.last_look + interval)
     }
 
     /// It calls the driver only for a pool that has memory to spare.
     pub fn look(&mut self) {
         self.last_look = Instant::now();
-        for pool in pools() {
+        for budget in budgets().filter(|budget| budget.host_pages.has_spilled()) {
+            spill::release_idle(budget, chosen_wait().unwrap_or(FOR_HOST_PAGES)).or_count();
+        }
+        for pool in pools().filter(|_| is_on()) {
             // A failure leaves the memory cached, for the next try.
             self.pools.entry(pool.id).or_default().look(pool, self.last_look).or_count();
         }

@@ -19,4 +19,5 @@ pub mod room;
 pub mod scratch;
 pub mod settings;
 pub mod shrink;
+pub mod spill;
 pub mod unpooled;

@@ -1,6 +1,6 @@
 //! What follows from a change of an option or a limit.
 
-use super::unpooled;
+use super::{spill, unpooled};
 use crate::base::Result;
 use crate::observe;
 use crate::options::{self, Setting};
@@ -15,6 +15,9 @@ pub fn change_option(option: &'static Setting, value: &str, enforce: impl Fn(&Bu
             observe::trace::restart();
             Ok(())
         })?;
+    }
+    if std::ptr::eq(option, &options::SPILL) {
+        budgets().try_for_each(spill::enforce_limit)?;
     }
     mode::note_settings_changed();
     let limits = budgets().flat_map(|budget| Limit::ALL.map(|limit| (budget, limit)));

@@ -135,5 +135,5 @@ impl Entry {
 
 fn event(action: Action, budget: &Budget, kind: Kind, address: Address, Size(size): Size) -> Event {
     let (device, held_bytes) = (budget.account.device(), budget.held().0);
-    Event { action, address, size, stream: None, kind, device, tag: Default::default(), held_bytes }
+    Event::new(action, address, size, (kind, device), held_bytes)
 }

@@ -39,6 +39,7 @@ pub fn stats(account: Account, kinds: impl Fn(Kind) -> bool) -> Stats {
     if let Some((now, peak)) = account.opened().map(|budget| budget.unpooled.sum(&kinds)) {
         (sum.unpooled_bytes, sum.peak_unpooled_bytes) = (now.0, peak.0);
     }
+    account.opened().filter(|_| kinds(Kind::Device)).inspect(|budget| budget.host_pages.add_to(&mut sum));
     // The parts may have peaked at different times, so their sum can pass the budget's own peak.
     let most = account.opened().map_or(0, |budget| budget.peak().0).max(sum.held_bytes);
     for peak in [&mut sum.peak_held_bytes, &mut sum.peak_active_bytes, &mut sum.peak_cached_bytes] {

@@ -23,6 +23,8 @@ pub enum Origin {
     Whole,
     /// A whole driver allocation that is never cached.
     Direct,
+    /// Cut from a spill. Its source is the one that it stands in for.
+    Spilled,
     /// Allocated elsewhere.
     Adopted(Deleter),
 }
@@ -55,6 +57,19 @@ impl Block {
     /// Whether the pool keeps it once it is freed.
     pub fn is_cached(&self) -> bool {
         matches!(self.origin, Origin::Heap(..) | Origin::Stitched | Origin::Whole)
+    }
+
+    pub fn is_spilled(&self) -> bool {
+        matches!(self.origin, Origin::Spilled)
+    }
+
+    /// Whether the pool has laid out its memory. Any other block is what the driver, or another allocator, says it is.
+    pub fn is_pooled(&self) -> bool {
+        self.is_cached() || self.is_spilled()
+    }
+
+    pub fn is_pages(&self) -> bool {
+        self.source == Source::Pages || self.is_spilled()
     }
 
     /// Mapped pages, and memory that is not the pool's to lose, outlive their context.

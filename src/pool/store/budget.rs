@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use once_cell::sync::OnceCell;
 
+use super::host_pages::HostPages;
 use crate::base::sync::{AtomicU64, AtomicUsize};
-use crate::base::{Code, Device, Error, Kind, MOST_DEVICES, PerProcess, Result, Size, invalid};
+use crate::base::{Code, Device, Error, Kind, MOST_DEVICES, PerProcess, Result, Size, host, invalid};
 use crate::driver::Timings;
 use crate::observe::UnpooledCounters;
 use crate::options::{self, Setting, UNLIMITED};
-use crate::source::host_memory;
 
 /// What a limit bounds. The numbers are those of the C interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl Account {
 
     /// A device's must be open.
     pub fn budget(self) -> &'static Budget {
-        self.place().get_or_init(|| Budget::new(self, host_memory()))
+        self.place().get_or_init(|| Budget::new(self, host::memory()))
     }
 
     pub fn option(self, limit: Limit) -> &'static Setting {
@@ -111,6 +111,7 @@ pub struct Budget {
     /// The size of the device or of the host's memory.
     pub total: Size,
     pub unpooled: UnpooledCounters,
+    pub host_pages: HostPages,
     pub growths: Timings,
     /// Room that is held for the preload, between two of its calls.
     reserved: AtomicU64,
@@ -206,7 +207,21 @@ impl Budget {
     fn new(account: Account, total: Size) -> Self {
         let limits = Limit::ALL.map(|limit| account.option(limit).amount_of(total.0).into());
         let (unpooled, growths, reserved, held, peak, peers, changes, driver_frees) = Default::default();
-        Self { account, total, unpooled, growths, reserved, held, peak, limits, peers, changes, driver_frees }
+        let host_pages = HostPages::default();
+        Self {
+            account,
+            total,
+            unpooled,
+            host_pages,
+            growths,
+            reserved,
+            held,
+            peak,
+            limits,
+            peers,
+            changes,
+            driver_frees,
+        }
     }
 
     /// In bytes or in blocks.
@@ -245,6 +260,7 @@ impl Budget {
     pub fn reset_peak(&self) {
         self.peak.store(self.held().0, Relaxed);
         self.unpooled.reset_peaks();
+        self.host_pages.reset_peak();
     }
 
     /// How much more the limit allows.

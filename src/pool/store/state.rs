@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use super::arenas::{Arenas, Site, Usable};
 use super::block::{Block, Need, Origin};
-use super::budget::{Account, Charge};
+use super::budget::{Account, Budget, Charge};
 use super::extents::Extent;
 use super::heap::{Heap, HeapId, Lifted};
 use super::heaps::Heaps;
+use super::host_pages::HostPages;
 use super::lanes::Lanes;
 use super::loans::Loans;
 use super::parking::{Parked, Parking};
 use super::quota::{Choice, Quota};
 use super::slack::{self, Decay, Ghost, Slack};
 use super::spare::Piece;
-use super::stitches::Stitches;
+use super::spills::Spills;
+use super::stitches::{Page, Stitches};
 use super::tally::Tally;
 use super::whole_blocks::{Freed, Whole, WholeBlocks};
 use crate::base::{Addr, Device, Kind, Size};
@@ -33,6 +35,7 @@ pub struct State {
     heaps: Heaps,
     stitches: Stitches,
     whole_blocks: WholeBlocks,
+    spills: Spills,
     lanes: Lanes,
     parking: Parking,
     loans: Loans,
@@ -41,7 +44,8 @@ pub struct State {
     graph_peaks: Tally,
     /// Blocks that were freed once CUDA may have been torn down. They are never used again, and no deleter is run.
     leaked: Vec<Block>,
-    /// A kind's held bytes are its extents, its whole blocks, its direct and adopted blocks, and its victims.
+    /// A kind's held bytes are its extents, its whole blocks, its direct and adopted blocks, its victims, and
+    /// the device pages of its spills.
     counters: [Counters; Kind::ALL.len()],
     slacks: [Slack; Kind::ALL.len()],
     /// The device memory that each thread has counted by itself, on the tuned path.
@@ -59,7 +63,7 @@ impl State {
     pub fn new(progress: &'static Progress, device: Option<Device>) -> Self {
         let (heaps, stitches, whole_blocks, lanes, parking, loans, leaked, counters, slacks, threads) =
             Default::default();
-        let (arenas, graph_peaks) = Default::default();
+        let (arenas, graph_peaks, spills) = Default::default();
         Self {
             progress,
             device,
@@ -68,6 +72,7 @@ impl State {
             heaps,
             stitches,
             whole_blocks,
+            spills,
             lanes,
             parking,
             loans,
@@ -101,6 +106,14 @@ impl State {
 
     pub fn whole_blocks_mut(&mut self) -> &mut WholeBlocks {
         &mut self.whole_blocks
+    }
+
+    pub fn spills(&self) -> &Spills {
+        &self.spills
+    }
+
+    pub fn spills_mut(&mut self) -> &mut Spills {
+        &mut self.spills
     }
 
     pub fn lanes_mut(&mut self) -> &mut Lanes {
@@ -161,7 +174,43 @@ impl State {
     pub fn let_go(&mut self, kind: Kind, size: Size, driver_frees: u64) -> Charge {
         self.counters(kind).shrank(size, driver_frees);
         self.bound_uncovered();
-        Charge::from_held(Account::of(kind, self.device).budget(), size)
+        Charge::from_held(self.budget(kind), size)
+    }
+
+    fn budget(&self, kind: Kind) -> &'static Budget {
+        Account::of(kind, self.device).budget()
+    }
+
+    /// Returns how much of the block lies in host pages, which counts as spilled and not as active.
+    pub fn count_allocated(&mut self, block: &Block) -> Size {
+        let spilled = self.set_live(block, true, HostPages::add_spilled);
+        self.counters(block.kind()).allocated(block.size - spilled);
+        spilled
+    }
+
+    pub fn count_freed(&mut self, block: &Block) {
+        let spilled = self.set_live(block, false, HostPages::remove_spilled);
+        self.counters(block.kind()).freed(block.size - spilled);
+    }
+
+    fn set_live(&mut self, block: &Block, is_live: bool, count: fn(&HostPages, Size)) -> Size {
+        if !block.is_spilled() {
+            return Size::ZERO;
+        }
+        let spilled = self.spills.on_host(block.address);
+        self.spills.set_live(block.address, is_live);
+        count(&self.budget(Kind::Device).host_pages, spilled);
+        spilled
+    }
+
+    /// `Spills::move_border`. It returns the live blocks that are now wholly on the device.
+    pub fn move_border(&mut self, start: Addr, page: Page) -> Vec<Addr> {
+        let gains = self.spills.move_border(start, page);
+        let moved = gains.iter().map(|&(_, size)| size).sum();
+        self.counters(Kind::Device).came_home(moved);
+        self.budget(Kind::Device).host_pages.remove_spilled(moved);
+        let is_home = |&(at, gain): &(Addr, Size)| gain > Size::ZERO && self.spills.on_host(at) == Size::ZERO;
+        gains.into_iter().filter(is_home).map(|(at, _)| at).collect()
     }
 
     fn bound_uncovered(&mut self) {
@@ -315,7 +364,7 @@ impl State {
                 }
             }
             Origin::Whole => self.whole_blocks.put(Whole::of(block), Freed { tick, stream: stream.cloned() }),
-            Origin::Direct | Origin::Adopted(_) => unreachable!("such a block is never cached"),
+            Origin::Direct | Origin::Spilled | Origin::Adopted(_) => unreachable!("such a block is never cached"),
         }
     }
 
@@ -328,20 +377,22 @@ impl State {
         lost
     }
 
-    /// The source of a stitch or a whole allocation around `address`, live or not.
+    /// The source of a stitch, a spill or a whole allocation around `address`, live or not.
     pub fn source_off_heap(&self, address: Addr) -> Option<Source> {
-        self.stitches.covers(address).then_some(Source::Pages).or_else(|| self.whole_blocks.source_around(address))
+        let is_mapped = self.stitches.covers(address) || self.spills.around(address).is_some();
+        is_mapped.then_some(Source::Pages).or_else(|| self.whole_blocks.source_around(address))
     }
 
     /// The pages of the live block at `start`, in order, and where the first is mapped.
     pub fn pages_under(&self, start: Addr, size: Size) -> Option<(Addr, Vec<(PageHandle, Size)>)> {
-        let stitch = self.stitches.iter().find(|stitch| stitch.start == start);
+        let stitch = self.stitches.iter().find(|stitch| stitch.start == start).map(|it| (it.start, &it.pages));
+        let listed = stitch.or_else(|| self.spills.around(start).map(|it| (it.start, &it.pages)));
         let heap = self.heaps.around(start).map(|id| &self.heaps[id]);
-        let base = if stitch.is_some() { start } else { heap?.extent_around(start)?.0 };
+        let base = listed.map(|(base, _)| base).or_else(|| Some(heap?.extent_around(start)?.0))?;
         let (mut pages, mut end) = (Vec::new(), base);
         while end < start + size {
-            let page = match stitch {
-                Some(stitch) => stitch.pages.get(pages.len()).map(|page| (page.handle, page.size))?,
+            let page = match listed {
+                Some((_, listed)) => listed.get(pages.len()).map(|page| (page.handle, page.size))?,
                 None => heap?.extents.get(&end).and_then(|extent| Some((extent.page?, extent.size)))?,
             };
             pages.push(page);
@@ -424,7 +475,7 @@ impl State {
                 nodes.into_iter().map(|node| Piece::Range(HeapId::LARGE_PAGES, node)).collect()
             }
             Origin::Whole => vec![Piece::Whole(Whole::of(block))],
-            Origin::Direct | Origin::Adopted(_) => unreachable!("such a block is never scratch"),
+            Origin::Direct | Origin::Spilled | Origin::Adopted(_) => unreachable!("such a block is never scratch"),
         }
     }
 

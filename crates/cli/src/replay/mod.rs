@@ -34,6 +34,9 @@ pub struct Args {
     /// The most that the pool may hold on each device, such as 24GiB
     #[arg(long, value_name = "SIZE")]
     limit: Option<String>,
+    /// Let each device spill this much to host memory, and say how much it does
+    #[arg(long, value_name = "SIZE")]
+    spill: Option<String>,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -41,7 +44,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     prepare_environment(&args)?;
-    for (name, value) in [("backing", &args.backing), ("limit", &args.limit)] {
+    if args.simulate {
+        cudapool::options::simulate_host();
+    }
+    for (name, value) in [("backing", &args.backing), ("limit", &args.limit), ("spill", &args.spill)] {
         if let Some(value) = value {
             pool::set_option(name, value).with_context(|| format!("--{name}"))?;
         }

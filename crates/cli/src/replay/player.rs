@@ -66,6 +66,7 @@ impl Player {
             let figures = pool::figures(budget)?;
             let peak_held_bytes = figures.peak_held_bytes.max(demand.joint_peak_held.unwrap_or(0));
             summary.peak_held_bytes += peak_held_bytes;
+            summary.peak_spilled_bytes += figures.peak_spilled_bytes;
             summary.driver_allocations += figures.driver_allocations;
             summary.budgets.push(BudgetSummary {
                 name: budget.to_string(),
@@ -74,6 +75,7 @@ impl Player {
                 limit_bytes: pool::limit(budget)?,
                 driver_allocations: figures.driver_allocations,
                 page_moves: figures.page_moves,
+                peak_spilled_bytes: figures.peak_spilled_bytes,
             });
         }
         let mismatches = self.ledger.mismatches;

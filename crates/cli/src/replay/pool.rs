@@ -59,6 +59,7 @@ pub struct Figures {
     pub peak_held_bytes: u64,
     pub driver_allocations: u64,
     pub page_moves: u64,
+    pub peak_spilled_bytes: u64,
 }
 
 pub fn figures(budget: Budget) -> Result<Figures> {
@@ -72,6 +73,7 @@ pub fn figures(budget: Budget) -> Result<Figures> {
         figures.peak_held_bytes = figures.peak_held_bytes.max(stats.peak_held_bytes);
         figures.driver_allocations += stats.driver_allocations;
         figures.page_moves += stats.page_moves;
+        figures.peak_spilled_bytes += stats.peak_spilled_bytes;
     }
     Ok(figures)
 }

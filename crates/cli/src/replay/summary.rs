@@ -20,6 +20,7 @@ pub struct BudgetSummary {
     pub limit_bytes: Option<u64>,
     pub driver_allocations: u64,
     pub page_moves: u64,
+    pub peak_spilled_bytes: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -30,6 +31,7 @@ pub struct Summary {
     pub frees: u64,
     pub peak_live_bytes: u64,
     pub peak_held_bytes: u64,
+    pub peak_spilled_bytes: u64,
     pub driver_allocations: u64,
     pub failed_allocations: u64,
     pub first_failure: Option<Failure>,
@@ -55,7 +57,12 @@ impl fmt::Display for Summary {
         if self.skipped_failure_rows > 0 {
             writeln!(out, "Failures in the recording, not replayed: {}.", HumanCount(self.skipped_failure_rows))?;
         }
+        for BudgetSummary { name, peak_spilled_bytes, .. } in self.budgets.iter().filter(|it| it.peak_spilled_bytes > 0)
+        {
+            writeln!(out, "On {name} it spills up to {} to host memory.", BinaryBytes(*peak_spilled_bytes))?;
+        }
         match &self.first_failure {
+            None if self.peak_spilled_bytes > 0 => write!(out, "It fits by spilling: every allocation succeeded."),
             None => write!(out, "It fits: every allocation succeeded."),
             Some(Failure { line, message, .. }) => {
                 writeln!(out, "It does not fit: {} of the allocations failed.", HumanCount(self.failed_allocations))?;
@@ -67,7 +74,7 @@ impl fmt::Display for Summary {
 
 fn cells(budget: &BudgetSummary) -> [String; 6] {
     let (live, held) = (budget.peak_live_bytes, budget.peak_held_bytes);
-    // Less held than live means that allocations failed, and then the ratio says nothing.
+    // Less held than live means that allocations failed or spilled, and then the ratio says nothing.
     let ratio = if (1..=held).contains(&live) { format!("{:.3}", held as f64 / live as f64) } else { "-".to_owned() };
     [
         budget.name.clone(),

@@ -8,10 +8,12 @@ const OF_CARDS: [Figure<Card>; 2] = [
     ("card_size_bytes", "The size of the card", |it| Some(it.total_bytes)),
     ("card_free_bytes", "What the driver has free", |it| it.free_bytes),
 ];
-const OF_BUDGETS: [Figure<Budget>; 7] = [
+const OF_BUDGETS: [Figure<Budget>; 9] = [
     ("active_bytes", "In live blocks", |it| Some(it.active_bytes)),
     ("cached_bytes", "Kept for reuse", |it| Some(it.cached_bytes)),
     ("unpooled_bytes", "Held by the process outside the pool", |it| Some(it.unpooled_bytes)),
+    ("spilled_bytes", "In live blocks that have spilled to host memory", |it| Some(it.spilled_bytes)),
+    ("peak_spilled_bytes", "The most that was spilled at once", |it| Some(it.peak_spilled_bytes)),
     ("limit_bytes", "The most that may be held, if there is a limit", |it| it.limit_bytes),
     ("allocations_total", "Allocations", |it| Some(it.allocations)),
     ("hits_total", "Allocations served from the cache", |it| Some(it.hits)),

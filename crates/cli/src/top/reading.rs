@@ -48,6 +48,9 @@ pub struct Budget {
     pub hits: u64,
     pub failures: u64,
     pub scopes: Vec<Scope>,
+    /// In host memory, and so no part of the other figures.
+    pub spilled_bytes: u64,
+    pub peak_spilled_bytes: u64,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]

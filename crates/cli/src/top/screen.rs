@@ -137,6 +137,8 @@ mod tests {
                 cached_bytes: 512 << 20,
                 allocations: step * 3000,
                 hits: step * 2700,
+                spilled_bytes: 1 << 20,
+                peak_spilled_bytes: 2 << 30,
                 scopes: vec![Scope { label: "model".into(), bytes: 1 << 30 }],
                 ..Budget::default()
             };
@@ -165,6 +167,7 @@ mod tests {
             "> 4000 3.00G 512M 0 - 1.50k 90.0 0 ▃▅▇",
             "72.0G other, 1.00G free of 80.0G",
             "model 1.00G",
+            "1.00M spilled to host memory, 2.00G at most",
         ] {
             assert!(text.contains(part), "{part:?} is not in {text}");
         }

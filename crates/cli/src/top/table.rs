@@ -35,6 +35,7 @@ pub fn lines(history: &History, selected: Option<&Key>, width: u16) -> (Vec<Line
             let line = row(history, &key, process, budget, width);
             lines.push(if selected == Some(&key) { marked(line) } else { line });
             rows.push((key, lines.len() - 1));
+            lines.extend((budget.peak_spilled_bytes > 0).then(|| spilled(budget)));
         }
     }
     let silent = reading.processes.iter().filter(|process| !process.answers);
@@ -51,6 +52,12 @@ pub fn lines(history: &History, selected: Option<&Key>, width: u16) -> (Vec<Line
 fn columns(pid: &str, program: &str, figures: [String; 7]) -> Vec<String> {
     let figures = figures.iter().zip([6, 6, 8, 5, 7, 5, 5]).map(|(figure, width)| format!(" {figure:>width$}"));
     [" ".into(), format!("{pid:>7} {}", fitted(program, PROGRAM_WIDTH))].into_iter().chain(figures).collect()
+}
+
+fn spilled(budget: &Budget) -> Line<'static> {
+    let (now, peak) = (size(budget.spilled_bytes), size(budget.peak_spilled_bytes));
+    let colour = if budget.spilled_bytes > 0 { Color::Red } else { Color::Reset };
+    Line::from(format!("{:9}{now} spilled to host memory, {peak} at most", "")).fg(colour)
 }
 
 fn marked(mut line: Line) -> Line {

@@ -27,6 +27,7 @@ fn attribute(number: i32, device: usize) -> Status<i32> {
         102 | 103 => i32::from(SETTINGS.virtual_memory), // mapped memory, and its export by file descriptor
         110 => i32::from(SETTINGS.virtual_memory && SETTINGS.rdma), // RDMA on mapped memory
         116 => i32::from(SETTINGS.rdma),
+        134 => valid(SETTINGS.version >= 12020).map(|()| 0)?, // the nearest NUMA node
         4..200 => 0,
         _ => return Err(Error::INVALID_VALUE),
     })

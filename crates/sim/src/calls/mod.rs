@@ -57,6 +57,7 @@ struct Location {
 impl Location {
     const DEVICE: u32 = 1;
     const HOST: u32 = 2;
+    const HOST_NUMA: u32 = 3;
 
     fn device(self) -> Status<usize> {
         valid(self.kind == Location::DEVICE).and(device(self.id))
@@ -71,18 +72,17 @@ struct Grant {
 }
 
 impl Grant {
-    /// Checks them, and gives each one's device and flags.
-    ///
     /// # Safety
-    /// `grants` is NULL or points at `count` of them.
-    unsafe fn read(grants: *const Grant, count: usize) -> Status<Vec<(usize, u32)>> {
+    /// `grants` is NULL or points at `count` of them, which outlive the result.
+    unsafe fn list<'a>(grants: *const Grant, count: usize) -> Status<&'a [Grant]> {
         valid(!grants.is_null() && count > 0)?;
         // SAFETY: the caller's promise.
-        let grants = unsafe { std::slice::from_raw_parts(grants, count) };
-        let checked = |grant: &Grant| {
-            valid(matches!(grant.flags, 0 | 1 | 3))?;
-            Ok((grant.location.device()?, grant.flags))
-        };
-        grants.iter().map(checked).collect()
+        Ok(unsafe { std::slice::from_raw_parts(grants, count) })
+    }
+
+    /// Checks it, and gives its device and flags.
+    fn read(&self) -> Status<(usize, u32)> {
+        valid(matches!(self.flags, 0 | 1 | 3))?;
+        Ok((self.location.device()?, self.flags))
     }
 }

@@ -77,14 +77,14 @@ fn attribute(memory: &Memory, region: &Region, which: u32, address: u64) -> Stat
     let chunk = if let Kind::Mapped { chunk, .. } = &region.kind { Some(chunk) } else { None };
     Ok(match which {
         CONTEXT => region.owner.map_or(0, Context::handle) as u64,
-        MEMORY_TYPE if region.is_pinned() => 1,
+        MEMORY_TYPE if region.is_pinned() || region.is_host_page() => 1,
         MEMORY_TYPE => 2,
         DEVICE_POINTER => {
             let context = Context::current().map_err(|_| Error::INVALID_CONTEXT)?;
             valid(!is_hidden(memory, context, region) && access_flags(memory, region) != 0)?;
             address
         }
-        HOST_POINTER => valid(region.is_on_host()).and(Ok(address))?,
+        HOST_POINTER => valid(region.is_on_host() || region.is_host_page()).and(Ok(address))?,
         P2P_TOKENS => valid(!region.is_pinned()).and(Ok(0))?,
         SYNC_MEMOPS => region.sync_memops.into(),
         BUFFER_ID => region.id,

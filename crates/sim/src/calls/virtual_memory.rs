@@ -30,8 +30,12 @@ fn lock_if_supported() -> Status<Locked> {
     ensure(SETTINGS.virtual_memory, Error::NOT_SUPPORTED).map(|()| lock())
 }
 
-fn device_of(properties: Option<&Properties>) -> Status<usize> {
-    need(properties.filter(|properties| properties.kind == PINNED))?.location.device()
+/// `None` for the host's one NUMA node, which drivers know from 12.2 on.
+fn device_of(properties: Option<&Properties>) -> Status<Option<usize>> {
+    match need(properties.filter(|properties| properties.kind == PINNED))?.location {
+        Location { kind: Location::HOST_NUMA, id } => valid(id == 0 && SETTINGS.version >= 12020).map(|()| None),
+        location => location.device().map(Some),
+    }
 }
 
 fn whole_blocks(size: u64) -> Status {
@@ -103,13 +107,20 @@ exports!(
         ensure(handle_types & FABRIC == 0, Error::NOT_PERMITTED)?;
         valid(handle_types <= FILE_DESCRIPTOR)?;
         ensure(rdma == 0 || SETTINGS.rdma, Error::INVALID_DEVICE)?;
-        put_with(out, || Ok(add_chunk(memory, Chunk::new(device, size, handle_types, rdma != 0)?)))
+        let chunk = || match device {
+            Some(device) => Chunk::new(device, size, handle_types, rdma != 0),
+            None => Chunk::on_host(size, handle_types),
+        };
+        put_with(out, || Ok(add_chunk(memory, chunk()?)))
     }
 
     #[export(10020)]
     fn cuMemGetAllocationPropertiesFromHandle(out: Out<Properties>, handle: Handle) -> Status {
         let chunk = chunk_of(&lock_if_supported()?.memory, handle)?;
-        let location = Location { kind: Location::DEVICE, id: chunk.device as i32 };
+        let location = Location {
+            kind: if chunk.is_on_host { Location::HOST_NUMA } else { Location::DEVICE },
+            id: chunk.device as i32,
+        };
         let (handle_types, rdma) = (chunk.handle_types, chunk.rdma.into());
         let (windows_metadata, compression, usage_and_reserved) = Default::default();
         let kind = PINNED;
@@ -180,8 +191,15 @@ exports!(
     fn cuMemSetAccess(address: u64, size: u64, grants: *const Grant, count: usize) -> Status {
         let memory = &mut lock_if_supported()?.memory;
         // SAFETY: cuda.h asks for `count` of them.
-        let grants = unsafe { Grant::read(grants, count) }?;
-        for start in mappings(memory, address, size)? {
+        let (for_host, grants): (Vec<&Grant>, Vec<_>) =
+            unsafe { Grant::list(grants, count) }?.iter().partition(|grant| grant.location.kind == Location::HOST_NUMA);
+        let grants = grants.into_iter().map(Grant::read).collect::<Status<Vec<_>>>()?;
+        let starts = mappings(memory, address, size)?;
+        ensure(
+            for_host.is_empty() || starts.iter().all(|start| memory.regions[start].is_host_page()),
+            Error::NOT_SUPPORTED,
+        )?;
+        for start in starts {
             if let Kind::Mapped { access, .. } = &mut need(memory.find_mut(start))?.kind {
                 grants.iter().for_each(|(device, flags)| access[*device] = *flags);
             }

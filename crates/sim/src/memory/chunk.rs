@@ -13,12 +13,16 @@ use crate::status::{Error, Status, valid};
 pub const FILE_DESCRIPTOR: u32 = 1;
 /// The device's number follows, so that an importer learns it from the file's name.
 const FILE_NAME: &str = "cudapool-sim-chunk-";
+/// Stands for the device's number in the file of a host page.
+const HOST: &str = "host";
 
 #[derive(Default)]
 pub struct Chunk {
     pub id: u64,
     pub size: u64,
     pub device: usize,
+    /// It is pinned host memory, on NUMA node 0.
+    pub is_on_host: bool,
     pub handle_types: u32,
     pub rdma: bool,
     pub physical: Arc<Physical>,
@@ -32,13 +36,19 @@ impl Chunk {
         Ok(Chunk { id: new_id(), size, device, handle_types, rdma, _charge, ..Chunk::default() })
     }
 
+    pub fn on_host(size: u64, handle_types: u32) -> Status<Chunk> {
+        let _charge = Some(Charge::pinned(size)?);
+        Ok(Chunk { id: new_id(), size, is_on_host: true, handle_types, _charge, ..Chunk::default() })
+    }
+
     /// A new descriptor for it. The caller holds the driver's lock.
     pub fn export(&self) -> Status<File> {
         valid(self.handle_types & FILE_DESCRIPTOR != 0)?;
         let file = match self.file.get() {
             Some(file) => file,
             None => {
-                let file = new_file(&format!("{FILE_NAME}{}", self.device), self.size)?;
+                let place = if self.is_on_host { HOST.into() } else { self.device.to_string() };
+                let file = new_file(&format!("{FILE_NAME}{place}"), self.size)?;
                 self.physical.contents.lock().move_to(HostBytes::of_file(&file, self.size)?, self.size);
                 self.file.get_or_init(|| file)
             }
@@ -50,16 +60,24 @@ impl Chunk {
     pub fn import(descriptor: RawFd) -> Status<Chunk> {
         let (file, device, size) = open_exported(descriptor).ok_or(Error::UNKNOWN)?;
         let physical = Physical::on_host(HostBytes::of_file(&file, size)?);
-        Ok(Chunk { id: new_id(), size, device, physical, ..Chunk::default() })
+        Ok(Chunk {
+            id: new_id(),
+            size,
+            device: device.unwrap_or(0),
+            is_on_host: device.is_none(),
+            physical,
+            ..Chunk::default()
+        })
     }
 }
 
-/// The file with its device and size, if an export made it.
-fn open_exported(descriptor: RawFd) -> Option<(File, usize, u64)> {
+/// The file with its device, unless it is the host's, and its size, if an export made it.
+fn open_exported(descriptor: RawFd) -> Option<(File, Option<usize>, u64)> {
     let path = format!("/proc/self/fd/{descriptor}");
     let target = std::fs::read_link(&path).ok()?;
-    let number = target.to_str()?.split_once(FILE_NAME)?.1.split(' ').next()?.parse().ok()?;
+    let place = target.to_str()?.split_once(FILE_NAME)?.1.split(' ').next()?;
+    let device = if place == HOST { None } else { Some(device(place.parse().ok()?).ok()?) };
     let file = File::options().read(true).write(true).open(path).ok()?;
     let size = file.metadata().ok()?.len();
-    Some((file, device(number).ok()?, size))
+    Some((file, device, size))
 }

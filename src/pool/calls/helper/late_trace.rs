@@ -19,10 +19,10 @@ pub fn begin(pattern: &str) -> Result<PathBuf> {
         mode::note_settings_changed();
         sync::sleep(GRACE);
         let live = pools().flat_map(|pool| live_blocks(pool).map(move |block| (pool, block)));
-        live.map(|(pool, (kind, address, size, tag))| {
+        live.map(|(pool, (kind, address, [size, spilled], tag))| {
             let (device, held_bytes) = (pool.account(kind).device(), pool.budget(kind).held().0);
-            let (action, address, size) = (Action::Allocate, address.0, size.0);
-            (Event { action, address, size, stream: None, kind, device, tag: Default::default(), held_bytes }, tag)
+            let event = Event::new(Action::Allocate, address.0, size.0, (kind, device), held_bytes);
+            (Event { spilled_bytes: spilled.min(size).0, ..event }, tag)
         })
         .collect()
     };

@@ -51,6 +51,8 @@ fn describe_budget(budget: &Budget) -> Option<Json> {
         "active_bytes": stats.active_bytes,
         "cached_bytes": stats.cached_bytes,
         "unpooled_bytes": stats.unpooled_bytes,
+        "spilled_bytes": stats.spilled_bytes,
+        "peak_spilled_bytes": stats.peak_spilled_bytes,
         "limit_bytes": Some(budget.most_held()).filter(|&limit| limit != Size::MAX),
         "allocations": stats.allocations,
         "hits": stats.hits,

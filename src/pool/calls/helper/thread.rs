@@ -43,7 +43,7 @@ struct Helper {
 static HELPER: PerProcess<Helper> = PerProcess::new();
 
 fn is_wanted() -> bool {
-    (cards::is_control_on() || idle::is_on() || draft::is_wanted())
+    (cards::is_control_on() || idle::is_wanted() || draft::is_wanted())
         && !HELPER.get().is_stopped.load(SeqCst)
         && !mode::is_exiting()
 }

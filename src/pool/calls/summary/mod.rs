@@ -32,6 +32,7 @@ fn lines() -> Vec<String> {
     for budget in budgets() {
         lines.extend(Kind::ALL.into_iter().filter_map(|kind| of_kind(budget, kind)));
         lines.extend(of_device(budget));
+        lines.extend(of_spilling(budget));
         lines.extend(savings::line(budget));
     }
     lines.extend(advice::lines());
@@ -74,4 +75,14 @@ fn of_device(budget: &Budget) -> Option<String> {
     let limit = if limit == Size::MAX { String::new() } else { format!(", limit {limit}") };
     let (all, unpooled) = (budget.peak(), budget.unpooled.all.peak());
     Some(format!("{device}: peak {all} in all{limit}; pooled {pooled}, not pooled {unpooled}{parts}"))
+}
+
+fn of_spilling(budget: &Budget) -> Option<String> {
+    let device = budget.account.device().filter(|_| budget.host_pages.has_spilled())?;
+    let stats = accounts::stats(budget.account, |_| true);
+    let (peak, now) = (Readable(stats.peak_spilled_bytes), Readable(stats.spilled_bytes));
+    Some(format!(
+        "{device}: spilled up to {peak} to host memory, and {now} at the end; {} host pages made",
+        stats.host_pages_made
+    ))
 }

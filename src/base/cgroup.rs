@@ -5,11 +5,22 @@ use std::path::{Path, PathBuf};
 
 /// The lowest limit of the process's group and those above it, as far as they can be seen.
 pub fn memory_limit() -> Option<u64> {
-    lowest_limit(&read_to_string("/proc/self/cgroup").ok()?, &read_to_string("/proc/self/mountinfo").ok()?)
+    of_this_process(Hierarchy::limit)
 }
 
-fn lowest_limit(memberships: &str, mounts: &str) -> Option<u64> {
-    mounts.lines().filter_map(Hierarchy::parse).filter_map(|hierarchy| hierarchy.limit(memberships)).min()
+/// The least that any of those groups can still take. File pages count as free, since the kernel can drop them.
+pub fn spare_memory() -> Option<u64> {
+    of_this_process(Hierarchy::spare)
+}
+
+type Figure = fn(&Hierarchy, &Path) -> Option<u64>;
+
+fn of_this_process(figure: Figure) -> Option<u64> {
+    lowest(figure, &read_to_string("/proc/self/cgroup").ok()?, &read_to_string("/proc/self/mountinfo").ok()?)
+}
+
+fn lowest(figure: Figure, memberships: &str, mounts: &str) -> Option<u64> {
+    mounts.lines().filter_map(Hierarchy::parse).filter_map(|tree| figure(&tree, tree.group(memberships)?)).min()
 }
 
 /// A mounted tree of groups that can limit memory.
@@ -39,20 +50,46 @@ impl Hierarchy {
     }
 
     /// `memberships` has a line `ID:CONTROLLERS:GROUP` for each tree.
-    fn limit(&self, memberships: &str) -> Option<u64> {
+    fn group<'a>(&self, memberships: &'a str) -> Option<&'a Path> {
         let group = memberships.lines().find_map(|line| {
             let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
             (if self.is_unified { controllers.is_empty() } else { lists_memory(controllers) }).then_some(group)
         })?;
-        let read = |group: &Path, file| read_to_string(self.folder.join(group).join(file)).ok();
-        let group = Path::new(group).strip_prefix(&self.top).ok()?;
-        let file = if self.is_unified { "memory.max" } else { "memory.limit_in_bytes" };
-        let limits = group.ancestors().filter_map(|group| read(group, file)?.trim().parse().ok());
-        // The first version also tells the limit of the groups above the mount.
-        let inherited = read(group, "memory.stat").filter(|_| !self.is_unified).and_then(|figures| {
-            figures.lines().find_map(|line| line.strip_prefix("hierarchical_memory_limit ")?.parse().ok())
-        });
-        limits.chain(inherited).min()
+        Path::new(group).strip_prefix(&self.top).ok()
+    }
+
+    fn number(&self, group: &Path, file: &str) -> Option<u64> {
+        read_to_string(self.folder.join(group).join(file)).ok()?.trim().parse().ok()
+    }
+
+    fn statistic(&self, group: &Path, name: &str) -> Option<u64> {
+        let figures = read_to_string(self.folder.join(group).join("memory.stat")).ok()?;
+        figures.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    /// The first version also tells the limit of the groups above the mount.
+    fn own_limit(&self, group: &Path) -> Option<u64> {
+        if self.is_unified {
+            return self.number(group, "memory.max");
+        }
+        let inherited = self.statistic(group, "hierarchical_memory_limit");
+        self.number(group, "memory.limit_in_bytes").into_iter().chain(inherited).min()
+    }
+
+    fn limit(&self, group: &Path) -> Option<u64> {
+        group.ancestors().filter_map(|group| self.own_limit(group)).min()
+    }
+
+    fn spare(&self, group: &Path) -> Option<u64> {
+        let (usage, files) = match self.is_unified {
+            true => ("memory.current", ["active_file", "inactive_file"]),
+            false => ("memory.usage_in_bytes", ["total_active_file", "total_inactive_file"]),
+        };
+        let spare = |group| {
+            let droppable = files.into_iter().filter_map(|name| self.statistic(group, name)).sum();
+            Some(self.own_limit(group)?.saturating_sub(self.number(group, usage)?.saturating_sub(droppable)))
+        };
+        group.ancestors().filter_map(spare).min()
     }
 }
 
@@ -60,8 +97,13 @@ impl Hierarchy {
 mod tests {
     use super::*;
 
-    /// The limit in a tree with these files. `mount` is the top group and the file system's fields.
-    fn limit_with(memberships: &str, (top, file_system): (&str, &str), files: &[(&str, &str)]) -> Option<u64> {
+    fn limit_with(memberships: &str, mount: (&str, &str), files: &[(&str, &str)]) -> Option<u64> {
+        figure_with(Hierarchy::limit, memberships, mount, files)
+    }
+
+    /// A figure of a tree with these files. `mount` is the top group and the file system's fields.
+    fn figure_with(figure: Figure, memberships: &str, mount: (&str, &str), files: &[(&str, &str)]) -> Option<u64> {
+        let (top, file_system) = mount;
         let folder = tempfile::Builder::new().prefix("c group").tempdir().unwrap();
         for (name, text) in files {
             let file = folder.path().join(name);
@@ -70,7 +112,7 @@ mod tests {
         }
         let folder = folder.path().to_str().unwrap().replace(' ', "\\040");
         let mounts = format!("1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:9 {top} {folder} rw shared:4 - {file_system}\n");
-        lowest_limit(memberships, &mounts)
+        lowest(figure, memberships, &mounts)
     }
 
     const UNIFIED: &str = "cgroup2 cgroup2 rw";
@@ -82,6 +124,16 @@ mod tests {
         assert_eq!(limit_with("0::/job/step/task\n", ("/", UNIFIED), &files), Some(500));
         assert_eq!(limit_with("0::/other\n", ("/", UNIFIED), &files), None);
         assert_eq!(limit_with("0::/\n", ("/", UNIFIED), &[("memory.max", "700")]), Some(700));
+    }
+
+    #[test]
+    fn a_group_can_spare_its_limit_less_what_the_kernel_cannot_drop() {
+        let job = [("job/memory.max", "500"), ("job/memory.current", "450"), ("job/memory.stat", "inactive_file 70")];
+        let files = [&job[..], &[("job/step/memory.max", "400"), ("job/step/memory.current", "10")]].concat();
+        assert_eq!(figure_with(Hierarchy::spare, "0::/job/step\n", ("/", UNIFIED), &files), Some(120));
+        let stat = ("memory.stat", "active_file 1\ntotal_active_file 20\ntotal_inactive_file 30");
+        let files = [("memory.limit_in_bytes", "500"), ("memory.usage_in_bytes", "520"), stat];
+        assert_eq!(figure_with(Hierarchy::spare, "4:memory:/\n", ("/", FIRST), &files), Some(30));
     }
 
     #[test]
