@@ -1,6 +1,6 @@
 # What the frameworks call. It needs neither their headers nor CUDA's.
 enable_language(CXX)
-add_library(cudapool_bridge SHARED devices.cpp blocks.cpp pytorch.cpp)
+add_library(cudapool_bridge SHARED blocks.cpp caps.cpp captures.cpp devices.cpp pytorch.cpp trim.cpp)
 target_compile_features(cudapool_bridge PRIVATE cxx_std_17)
 target_compile_options(cudapool_bridge PRIVATE -Wall -Wextra)
 target_link_libraries(cudapool_bridge PRIVATE cudapool::cudapool ${CMAKE_DL_LIBS})

@@ -1,12 +1,10 @@
 #include <cstdio>
 
 #include "bridge.hpp"
+#include "captures.hpp"
+#include "driver.hpp"
 
 namespace {
-
-constexpr uintptr_t legacy_stream = 1, per_thread_stream = 2;
-
-bool is_legacy(CUstream_st *stream) { return reinterpret_cast<uintptr_t>(stream) <= legacy_stream; }
 
 // The pool meets the same obstacle as the guard, and puts it into words.
 pool_status take_without_context(void **ptr, size_t size, int device, CUstream_st *stream) {
@@ -17,12 +15,35 @@ pool_status take_without_context(void **ptr, size_t size, int device, CUstream_s
   return pool_allocate(ptr, &request, stream);
 }
 
-pool_status give(const Lease &lease) {
-  if (lease.stream_id != Lease::by_handle) return pool_free_behind(lease.ptr, lease.stream_id);
+pool_status give_in_primary(const Lease &lease) {
   const DeviceGuard guard(lease.device, DeviceGuard::Context::primary);
   // CUDA is out of reach in a host function, where the pool can do without it, and while the process ends.
   return guard.entered() || !is_legacy(lease.stream) ? pool_free_async(lease.ptr, lease.stream)
                                                      : pool_free_behind(lease.ptr, 0);
+}
+
+// To a framework the default stream is one stream, but each context of the device has its own, green ones too. So a
+// block also waits for that of the context in which it is dropped.
+pool_status give_on_legacy(const Lease &lease) {
+  const DeviceGuard guard(lease.device, DeviceGuard::Context::any);
+  const bool is_from_primary = lease.stream_id == Lease::by_handle;
+  if (is_from_primary && guard.is_primary()) return pool_free_async(lease.ptr, lease.stream);
+
+  uint64_t here = 0;
+  const bool has_moved =
+      guard.entered() && pool_stream_id(lease.stream, &here) == POOL_SUCCESS && here != lease.stream_id;
+  if (has_moved && pool_record_stream(lease.ptr, lease.stream) != POOL_SUCCESS) return pool_free_behind(lease.ptr, 0);
+  const pool_status status = is_from_primary ? give_in_primary(lease) : pool_free_behind(lease.ptr, lease.stream_id);
+  // The pool can record the event that the block now waits for only in a call that names this stream.
+  if (has_moved) pool_stream_id(lease.stream, &here);
+  return status;
+}
+
+pool_status give(const Lease &lease) {
+  if (is_legacy(lease.stream)) return give_on_legacy(lease);
+  // Only a free that names the capturing stream lets the graph use the block again.
+  const bool is_handle_good = lease.stream_id == Lease::by_handle || (lease.capture && is_capture_open(lease.capture));
+  return is_handle_good ? give_in_primary(lease) : pool_free_behind(lease.ptr, lease.stream_id);
 }
 
 }  // namespace
@@ -33,11 +54,13 @@ pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stre
   if (!guard.entered()) return take_without_context(&lease->ptr, size, device, stream);
 
   // A default stream means another stream in another context, and the per-thread one on another thread.
-  const bool keeps_meaning = reinterpret_cast<uintptr_t>(stream) != per_thread_stream && guard.is_primary();
+  const bool keeps_meaning = !is_per_thread(stream) && guard.is_primary();
   if (keeps_meaning && (is_lasting || is_legacy(stream))) {
     lease->stream_id = Lease::by_handle;
   } else if (const pool_status status = pool_stream_id(stream, &lease->stream_id)) {
     return status;
+  } else if (lease->stream_id == 0 && guard.is_primary()) {
+    lease->capture = watch_capture(device, stream);
   }
   return pool_malloc_async(&lease->ptr, size, stream);
 }
@@ -60,11 +83,4 @@ void bridge_mark_progress(int device, CUstream_st *stream) {
   const DeviceGuard guard(device, DeviceGuard::Context::primary);
   uint64_t unused;
   if (guard.entered()) pool_stream_id(stream, &unused);
-}
-
-pool_status bridge_empty_cache() {
-  for (int device : devices_in_use()) {
-    if (const pool_status status = pool_trim(device, 0)) return status;
-  }
-  return POOL_SUCCESS;
 }

@@ -16,6 +16,8 @@ struct Lease {
   // `by_handle`, or the stream's `pool_stream_id` if its handle may be dead by then, or mean another stream.
   uint64_t stream_id;
   int device;
+  // Unless 0, the capture in which it was taken. While that is open, the handle is good after all.
+  uint32_t capture = 0;
 
   static constexpr uint64_t by_handle = UINT64_MAX;
 };
@@ -33,8 +35,15 @@ BRIDGE_EXPORT pool_status bridge_record_stream(void *ptr, int device, CUstream_s
 // Lets the pool record an event on a live stream, if it is waiting for one. It can do so only in a call that names it.
 BRIDGE_EXPORT void bridge_mark_progress(int device, CUstream_st *stream);
 
-// Gives back the cache of each device that a framework has used.
+// Gives back a device's cache. It first waits for the device, as the frameworks' `cudaFree` does: programs count on
+// that for blocks that they have used on another stream without saying so.
+BRIDGE_EXPORT pool_status bridge_trim(int device);
+
+// The same for each device that a framework has used.
 BRIDGE_EXPORT pool_status bridge_empty_cache();
+
+// Limits what the pool holds on a device, unless the user's own limit is lower. `POOL_UNLIMITED` leaves only that one.
+BRIDGE_EXPORT pool_status bridge_set_cap(int device, size_t cap);
 
 // Makes a context of a device current for its lifetime: the primary one, unless the program has chosen another there.
 class DeviceGuard {

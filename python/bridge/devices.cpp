@@ -1,44 +1,14 @@
-#include <dlfcn.h>
-
 #include <array>
 #include <atomic>
 #include <mutex>
 
 #include "bridge.hpp"
+#include "driver.hpp"
 
 namespace {
 
 // PyTorch keeps a device's number in a signed byte.
 constexpr int max_devices = 128;
-
-struct Driver {
-  void *library = dlopen("libcuda.so.1", RTLD_NOW);
-
-  template <class... Arguments>
-  using Call = int (*)(Arguments...);
-
-  template <class Function>
-  Function find(const char *name) const {
-    return reinterpret_cast<Function>(library ? dlsym(library, name) : nullptr);
-  }
-
-  Call<unsigned> init = find<decltype(init)>("cuInit");
-  Call<int *, int> get_device = find<decltype(get_device)>("cuDeviceGet");
-  Call<CUctx_st **, int> retain_primary = find<decltype(retain_primary)>("cuDevicePrimaryCtxRetain");
-  Call<CUctx_st **> get_current = find<decltype(get_current)>("cuCtxGetCurrent");
-  Call<int *> get_current_device = find<decltype(get_current_device)>("cuCtxGetDevice");
-  Call<CUctx_st *> push = find<decltype(push)>("cuCtxPushCurrent_v2");
-  Call<CUctx_st **> pop = find<decltype(pop)>("cuCtxPopCurrent_v2");
-
-  bool loaded() const {
-    return init && get_device && retain_primary && get_current && get_current_device && push && pop;
-  }
-};
-
-const Driver &driver() {
-  static const Driver instance;
-  return instance;
-}
 
 std::array<std::atomic<CUctx_st *>, max_devices> contexts;
 std::mutex first_use;
@@ -61,7 +31,7 @@ CUctx_st *primary_context(int device) {
   if (CUctx_st *known = contexts[device]) return known;
   int handle = 0;
   CUctx_st *context = nullptr;
-  if (!cuda.loaded() || cuda.init(0) || cuda.get_device(&handle, device) || cuda.retain_primary(&context, handle)) {
+  if (!cuda.is_loaded || cuda.init(0) || cuda.get_device(&handle, device) || cuda.retain_primary(&context, handle)) {
     return nullptr;
   }
   share_pages_with_others(device);

@@ -85,7 +85,7 @@ BRIDGE_EXPORT void bridge_torch_set_memory_fraction(double fraction, int device)
   pool_breakdown_t memory;
   check(pool_breakdown(device, &memory, nullptr, nullptr));
   const auto limit = static_cast<size_t>(fraction * static_cast<double>(memory.total_bytes));
-  check(pool_set_limit(POOL_KIND_DEVICE, device, POOL_LIMIT_HELD, limit, nullptr));
+  check(bridge_set_cap(device, fraction < 1 ? limit : POOL_UNLIMITED));
 }
 
 // The pool ties blocks to a graph by itself. These two keep a pool_free on another thread from breaking the capture.

@@ -5,10 +5,10 @@ from typing import Any
 
 from cupy import cuda
 
-from ._control import snapshot, trim
+from ._control import snapshot
 from ._cupy_allocator import Allocator
 from ._cupy_library import cupy_library
-from ._library import SIZE_MAX
+from ._library import SIZE_MAX, library
 
 
 class DefaultPool(cuda.MemoryPool):  # type: ignore[misc]
@@ -33,7 +33,7 @@ class DefaultPool(cuda.MemoryPool):  # type: ignore[misc]
     def free_all_blocks(self, stream: Any = None) -> None:
         device = cuda.runtime.getDevice()
         super().free_all_blocks(stream)
-        trim(device)
+        library().bridge_trim(device)
         cupy_library().cupy_reset_peak(device)
 
     def set_limit(self, size: float | None = None, fraction: float | None = None) -> None:

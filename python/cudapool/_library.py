@@ -15,6 +15,7 @@ _INT_MAX = 2**31 - 1
 
 _CHECKED_CALLS: dict[str, list[Any]] = {
     "bridge_empty_cache": [],
+    "bridge_trim": [c_int],
     "pool_free": [c_void_p],
     "pool_get_limit": [c_int, c_int, c_int, POINTER(c_size_t)],
     "pool_kind_stats": [c_int, c_int, c_void_p],

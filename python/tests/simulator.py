@@ -1,11 +1,15 @@
 """The simulated driver's calls and controls, for tests that play a framework's part."""
 
+import contextlib
 import ctypes
 import dataclasses
+from collections.abc import Iterator
 
 MIB = 1 << 20
 _NON_BLOCKING = 1
 _WRITE = 1
+_PROCESSORS = 1
+_WITH_DEFAULT_STREAM = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +41,22 @@ class Simulator:
 
     def new_stream(self) -> Stream:
         return Stream(self.handle("cuStreamCreate", _NON_BLOCKING))
+
+    def new_green_context(self) -> ctypes.c_void_p:
+        """On the first device."""
+        resource = ctypes.create_string_buffer(1024)
+        self.call("cuDeviceGetDevResource", 0, resource, _PROCESSORS)
+        description = ctypes.c_void_p(self.handle("cuDevResourceGenerateDesc", resource, 1))
+        return ctypes.c_void_p(self.handle("cuGreenCtxCreate", description, 0, _WITH_DEFAULT_STREAM))
+
+    @contextlib.contextmanager
+    def capture(self, stream: Stream) -> Iterator[None]:
+        """In the strictest mode. The graph is destroyed at once."""
+        handle, graph = ctypes.c_void_p(stream.ptr), ctypes.c_void_p()
+        self.call("cuStreamBeginCapture_v2", handle, 0)
+        yield
+        self.call("cuStreamEndCapture", handle, ctypes.byref(graph))
+        self.call("cuGraphDestroy", graph)
 
     def write(self, stream: Stream, address: int, size: int) -> None:
         """Queues a kernel. It is a violation if it is not ordered behind the last user of that memory."""

@@ -70,6 +70,78 @@ def test_a_block_is_freed_behind_the_default_stream_of_the_context_that_took_it(
     sim.call("cuCtxDestroy_v2", ctypes.c_void_p(context))
 
 
+@pytest.mark.parametrize("is_taken_in_green", [False, True])
+def test_a_block_waits_for_the_default_stream_of_the_context_that_drops_it(
+    sim: Simulator, is_taken_in_green: bool
+) -> None:
+    green = sim.new_green_context()
+    contexts = [sim.handle("cuCtxGetCurrent"), sim.handle("cuCtxFromGreenCtx", green)]
+    taker, dropper = map(ctypes.c_void_p, reversed(contexts) if is_taken_in_green else contexts)
+    sim.call("cuCtxSetCurrent", taker)
+    block = Block(SIZE, 0, DEFAULT_STREAM)
+    sim.call("cuCtxSetCurrent", dropper)
+    sim.write(DEFAULT_STREAM, block.ptr, SIZE)
+    del block
+    assert (sim.handle("cuCtxGetCurrent"), cudapool.stats(0).active_bytes) == (dropper.value, 0)
+    sim.call("cuCtxSetCurrent", taker)
+    with cudapool.limit(cudapool.stats(0).held_bytes, 0):
+        written_block(sim, 0, DEFAULT_STREAM)
+    sim.set_device(0)
+    sim.call("cuCtxSynchronize")
+    sim.call("cuGreenCtxDestroy", green)
+
+
+def drop_while_another_stream_writes(sim: Simulator) -> None:
+    """Leaves a block in the cache that its own stream has finished with."""
+    own = sim.new_stream()
+    block = Block(SIZE, 0, own)
+    sim.write(sim.new_stream(), block.ptr, SIZE)
+    del block
+    sim.call("cuStreamSynchronize", ctypes.c_void_p(own.ptr))
+
+
+@pytest.mark.parametrize("is_card_full", [False, True])
+def test_emptying_the_cache_waits_for_a_stream_that_was_not_recorded(sim: Simulator, is_card_full: bool) -> None:
+    drop_while_another_stream_writes(sim)
+    if is_card_full:
+        sim.driver.cudapool_sim_fail(b"cuMemAlloc", ctypes.c_uint64(1), 2, ctypes.c_uint64(1))
+    library().bridge_empty_cache()
+    assert (cudapool.stats().held_bytes, sim.driver.cudapool_sim_clear_faults()) == (0, is_card_full)
+
+
+def test_emptying_the_cache_spares_a_capture(sim: Simulator) -> None:
+    drop_while_another_stream_writes(sim)
+    with sim.capture(sim.new_stream()):
+        library().bridge_empty_cache()
+    assert cudapool.stats().held_bytes == 0
+
+
+@pytest.mark.parametrize("is_per_thread", [False, True])
+def test_a_capture_on_a_stream_that_is_not_lasting_reuses_its_scratch(sim: Simulator, is_per_thread: bool) -> None:
+    stream = PER_THREAD_STREAM if is_per_thread else sim.new_stream()
+    for _ in range(2):
+        addresses = set()
+        with sim.capture(stream):
+            for _ in range(20):
+                block = Block(SIZE, 0, stream, is_lasting=False)
+                sim.write(stream, block.ptr, SIZE)
+                addresses.add(block.ptr)
+                del block
+        assert len(addresses) == 1
+
+
+def test_a_captured_block_outlives_its_stream_into_the_next_capture(sim: Simulator) -> None:
+    first, second = sim.new_stream(), sim.new_stream()
+    with sim.capture(first):
+        blocks = [Block(SIZE, 0, first, is_lasting=False) for _ in range(2)]
+    sim.call("cuStreamDestroy_v2", ctypes.c_void_p(first.ptr))
+    blocks.pop()
+    with sim.capture(second):
+        Block(SIZE, 0, second, is_lasting=False)
+        blocks.pop()
+    assert cudapool.stats().active_bytes == 0
+
+
 @pytest.mark.parametrize("offset", [0, 4096])
 def test_a_recorded_stream_holds_the_block_back(sim: Simulator, offset: int) -> None:
     side = sim.new_stream()
@@ -105,6 +177,20 @@ def test_pytorchs_controls_reach_the_pool(sim: Simulator) -> None:
     sim.call("cuDeviceTotalMem_v2", ctypes.byref(total), 0)
     library().bridge_torch_set_memory_fraction(ctypes.c_double(0.25), 0)
     assert cudapool.set_limit(None) == total.value // 4
+
+
+@pytest.mark.usefixtures("sim")
+def test_the_lower_of_the_fraction_and_the_users_limit_holds() -> None:
+    def limit_with(fraction: float) -> int | None:
+        library().bridge_torch_set_memory_fraction(ctypes.c_double(fraction), 0)
+        return cudapool.get_limit(0)
+
+    half, users = limit_with(0.5), 1024 * MIB
+    with cudapool.limit(users, 0):
+        assert [limit_with(0.25), limit_with(1)] == [users, users]
+        assert limit_with(0.001) < users
+        assert limit_with(1) == users
+    assert [cudapool.get_limit(0), limit_with(1)] == [half, None]
 
 
 @pytest.mark.usefixtures("sim")

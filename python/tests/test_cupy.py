@@ -78,6 +78,25 @@ def test_a_graph_keeps_its_scratch_memory(cupy: Any) -> None:
         assert all(all_equal(array, -1) for array in canaries)
 
 
+def test_a_graph_on_a_borrowed_stream_reuses_its_scratch_memory(cupy: Any) -> None:
+    with cupy.cuda.Stream.from_external(cupy.cuda.Stream(non_blocking=True)) as stream:
+        result = full(cupy, 0)
+        cupy.add(result, result + 1, out=result)
+        # The second capture is watched by what watched the first.
+        for _ in range(2):
+            addresses = set()
+            stream.begin_capture()
+            for _ in range(10):
+                scratch = result + 1
+                cupy.add(result, scratch, out=result)
+                addresses.add(scratch.data.ptr)
+                del scratch
+            graph = stream.end_capture()
+            result.fill(0)
+            graph.launch(stream)
+            assert all_equal(result, 2**10 - 1) and len(addresses) == 1
+
+
 def test_what_one_framework_frees_the_other_uses(torch: Any, cupy: Any) -> None:
     size = 4096 * MIB
     torch.cuda.empty_cache()

@@ -1,12 +1,13 @@
 """What the CuPy plug-in does beyond what CuPy's own pool does."""
 
+import ctypes
 import sys
 from typing import Any
 
 import cudapool
 import pytest
 from cupy_contenders import run_python
-from simulator import MIB
+from simulator import MIB, Simulator
 
 pytest_plugins = ["cupy_fixtures"]
 
@@ -31,6 +32,17 @@ def test_free_all_blocks_reaches_the_driver(pool: Any) -> None:
     assert cudapool.stats().held_bytes >= before.held_bytes + SIZE // 2
     pool.free_all_blocks()
     assert (cudapool.stats().held_bytes, cudapool.stats().active_bytes) == (before.held_bytes, before.active_bytes)
+
+
+@pytest.mark.parametrize("contender", ["simulated"])
+def test_free_all_blocks_waits_for_other_streams(any_cupy: Any, pool: Any, sim: Simulator) -> None:
+    with any_cupy.cuda.Stream() as own:
+        pointer = pool.malloc(SIZE)
+    sim.write(sim.new_stream(), pointer.ptr, SIZE)
+    del pointer
+    sim.call("cuStreamSynchronize", ctypes.c_void_p(own.ptr))
+    pool.free_all_blocks()
+    assert cudapool.stats().held_bytes == 0
 
 
 def test_cupys_limit_and_the_pools_are_apart(any_cupy: Any, pool: Any) -> None:
