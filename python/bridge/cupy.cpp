@@ -1,7 +1,8 @@
 // CuPy's allocator, as a built-in function. It runs Python code only for a memory hook or after a refusal.
 //
 // The pool may wait for the device, and the device for a host function that is written in Python. So the pool is never
-// called with the GIL.
+// called with the GIL: a call cannot be known to be a hit beforehand, and even a free may record an event, which waits
+// if the stream's queue is full.
 #include <pthread.h>
 
 #include <atomic>
@@ -82,7 +83,11 @@ void call_free_hooks(const char *method, const Block &block, const PyObject *mem
   if (!result) PyErr_WriteUnraisable(python.call_free_hooks);
 }
 
-void give(const Block &block, const PyObject *memory) {
+void give(Block block, const PyObject *memory) {
+  // The collector destroys a stream that is in a cycle before it drops the stream's arrays.
+  if (block.lease.stream && block.lease.stream_id == Lease::by_handle && PyObject_GC_IsFinalized(block.stream)) {
+    block.lease.stream_id = 0;
+  }
   const bool is_hooked = has_hooks();
   if (is_hooked) call_free_hooks("free_preprocess", block, memory);
   {
@@ -98,7 +103,7 @@ void give(const Block &block, const PyObject *memory) {
   }
 }
 
-void finalize(PyObject *memory) {
+void release(PyObject *memory) {
   const Block block = std::exchange(block_of(memory), {});
   if (!block.lease.ptr) return;
   if (!PyErr_Occurred()) return give(block, memory);
@@ -108,6 +113,32 @@ void finalize(PyObject *memory) {
   give(block, memory);
   PyErr_Restore(type, value, traceback);
 }
+
+// Not a finalizer, which the collector would call while other finalizers of the cycle can still use the array.
+void free_object(PyObject *memory) {
+  release(memory);
+  PyObject_GC_Del(memory);
+}
+
+int traverse(PyObject *memory, visitproc visit, void *argument) {
+  PyObject *stream = block_of(memory).stream;
+  return stream ? visit(stream, argument) : 0;
+}
+
+PyObject *free_early(PyObject *memory, PyObject *const *, ssize_t count, PyObject *keywords) {
+  if (count || (keywords && PyTuple_Size(keywords))) {
+    PyErr_SetString(PyExc_TypeError, "free() takes no arguments");
+    return nullptr;
+  }
+  const Reference null(PyLong_FromLong(0));
+  if (!null || PyObject_SetAttrString(memory, "ptr", null.get())) return nullptr;
+  release(memory);
+  Py_IncRef(&_Py_NoneStruct);
+  return &_Py_NoneStruct;
+}
+
+PyMethodDef memory_methods[] = {
+    {"free", free_early, METH_FASTCALL | METH_KEYWORDS, "Gives the memory back to cudapool now."}, {}};
 
 // Whether the handle lives as long as the object. `Stream.from_external` makes a `Stream` that only borrows it.
 bool owns_handle(PyObject *stream) {
@@ -192,9 +223,10 @@ BRIDGE_EXPORT PyObject *cupy_make_allocator(PyObject *members, PyObject *pool, s
   }
   if (!(ptr_name = PyUnicode_InternFromString("ptr"))) return nullptr;
   if (!(foreign_stream_name = PyUnicode_InternFromString("_foreign_stream_ref"))) return nullptr;
-  if (!factory.prepare({python.base_memory_type, python.pointer_type, object_header_size, sizeof(Block), finalize})) {
-    return nullptr;
-  }
+  const PointerFactory::Plan plan = {
+      python.base_memory_type, python.pointer_type, object_header_size, sizeof(Block), traverse, free_object,
+      memory_methods};
+  if (!factory.prepare(plan)) return nullptr;
   return PyCFunction_NewEx(&allocate_definition, pool, nullptr);
 }
 

@@ -31,9 +31,16 @@ bool PointerFactory::prepare(const Plan &plan) {
   pointer_type_ = plan.pointer_type;
   header_size_ = plan.object_header_size;
   if (!(payload_offset_ = instance_size(plan.base_memory_type)) || !(no_arguments_ = PyTuple_Pack(0))) return false;
-  PyType_Slot slots[] = {{Py_tp_finalize, reinterpret_cast<void *>(plan.finalize)}, {}};
-  PyType_Spec spec = {"cudapool.Memory", static_cast<int>(payload_offset_ + plan.payload_size), 0, 0, slots};
-  if (!(memory_type_ = PyType_FromSpecWithBases(&spec, plan.base_memory_type))) return false;
+  PyType_Slot slots[] = {{Py_tp_traverse, reinterpret_cast<void *>(plan.traverse)},
+                         {Py_tp_free, reinterpret_cast<void *>(plan.free)},
+                         {Py_tp_methods, plan.methods},
+                         {}};
+  const int size = payload_offset_ + plan.payload_size;
+  PyType_Spec spec = {"cudapool.Memory", size, 0, Py_TPFLAGS_HAVE_GC, slots};
+  Reference type(PyType_FromSpecWithBases(&spec, plan.base_memory_type));
+  // A `PooledMemory` names the kind of memory behind it, and this is its word for plain device memory.
+  if (!type || !set(type, "identity", PyUnicode_InternFromString("Memory"))) return false;
+  memory_type_ = type.release();
 
   const Extent sample = {this, 1024, 7};
   const Reference memory = blank_memory();

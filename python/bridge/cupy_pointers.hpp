@@ -18,9 +18,12 @@ class PointerFactory {
   struct Plan {
     PyObject *base_memory_type, *pointer_type;
     size_t object_header_size;
-    // Each memory object has this much room for its owner, and calls `finalize` when it is dropped.
+    // Each memory object has this much room for its owner.
     size_t payload_size;
-    void (*finalize)(PyObject *memory);
+    // The type's slots of these names. `free` must end with `PyObject_GC_Del`.
+    int (*traverse)(PyObject *memory, visitproc visit, void *argument);
+    void (*free)(PyObject *memory);
+    PyMethodDef *methods;
   };
 
   // False if Python has raised.

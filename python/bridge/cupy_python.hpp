@@ -24,7 +24,9 @@ struct PyType_Slot {
   int slot;
   void *function;
 };
-constexpr int Py_tp_new = 65, Py_tp_finalize = 80;
+constexpr int Py_tp_methods = 64, Py_tp_new = 65, Py_tp_traverse = 71, Py_tp_free = 74;
+constexpr unsigned Py_TPFLAGS_HAVE_GC = 1 << 14;
+using visitproc = int (*)(PyObject *, void *);
 
 struct PyType_Spec {
   const char *name;
@@ -57,6 +59,8 @@ PyObject *PyNumber_Index(PyObject *);
 PyObject *PyObject_Call(PyObject *callable, PyObject *arguments, PyObject *keywords);
 PyObject *PyObject_CallFunction(PyObject *callable, const char *format, ...);
 PyObject *PyObject_CallNoArgs(PyObject *callable);
+void PyObject_GC_Del(void *);
+int PyObject_GC_IsFinalized(PyObject *);
 PyObject *PyObject_GetAttr(PyObject *, PyObject *name);
 PyObject *PyObject_GetAttrString(PyObject *, const char *name);
 int PyObject_IsTrue(PyObject *);

@@ -59,6 +59,35 @@ def test_odd_requests(cuda: Any, pool: Any) -> None:
     assert pool.used_bytes() == 0
 
 
+def test_a_memory_object_names_its_kind_and_may_be_freed_early(cuda: Any, pool: Any) -> None:
+    memory = cuda.alloc(SIZE).mem
+    assert memory.identity == "Memory"
+    with pytest.raises(TypeError):
+        memory.free(1)
+    for _ in range(2):
+        assert (memory.free(), memory.ptr, pool.used_bytes()) == (None, 0, 0)
+    successor = cuda.alloc(SIZE)
+    del memory
+    assert pool.used_bytes() == successor.mem.size
+
+
+def test_a_stream_that_holds_its_own_block_is_collected(cuda: Any, pool: Any) -> None:
+    seen = []
+
+    class Owner:
+        def __del__(self) -> None:
+            seen.append(pool.used_bytes())
+
+    with cuda.Stream() as stream:
+        stream.block = cuda.alloc(SIZE)
+    stream.owner = Owner()
+    watched = weakref.ref(stream)
+    del stream
+    gc.collect()
+    # The cycle's finalizers may still use the block.
+    assert (seen, watched(), pool.used_bytes()) == ([SIZE], None, 0)
+
+
 def test_the_allocator_leads_to_its_pool(cuda: Any, pool: Any) -> None:
     assert cuda.get_allocator() == pool.malloc and cuda.get_allocator().__self__ is pool
     assert isinstance(pool, cuda.MemoryPool)
