@@ -10,6 +10,7 @@ import json
 import pickle
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -20,8 +21,8 @@ MIB = 1 << 20
 SLOW_CYCLES = 200_000_000
 
 
-def empty(size):
-    return torch.empty(size, dtype=torch.uint8, device="cuda")
+def empty(size, device="cuda"):
+    return torch.empty(size, dtype=torch.uint8, device=device)
 
 
 def afresh():
@@ -63,10 +64,26 @@ def raw_blocks():
     during = torch.cuda.memory_allocated()
     for block in blocks:
         torch.cuda.caching_allocator_delete(block)
+    return during - torch.cuda.memory_allocated()
+
+
+def caching_off():
+    """Each tensor is dropped under the other setting than it was made under."""
+    before, side = torch.cuda.memory_allocated(), torch.cuda.Stream()
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        cached = [empty(4 * MIB)]
+    cached.append(empty(4 * MIB))
     torch.cuda.caching_allocator_enable(False)
-    uncached = empty(MIB).nbytes
+    uncached = empty(MIB)
+    for tensor in (*cached, uncached):
+        tensor.record_stream(side)
+    figures = [torch.cuda.memory_allocated() - before]
+    del cached, tensor
+    torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(1000))
     torch.cuda.caching_allocator_enable(True)
-    return [during - torch.cuda.memory_allocated(), uncached]
+    uncached.record_stream(side)
+    del uncached, pool
+    return [*figures, torch.cuda.memory_allocated() - before]
 
 
 def profiler():
@@ -178,6 +195,51 @@ def recorded_stream():
         empty(64 * MIB).record_stream(side)
         side.synchronize()
     return torch.cuda.max_memory_reserved() <= 128 * MIB
+
+
+def emptied_while_another_stream_reads():
+    """No stream is recorded. That is safe, since the tensor's own stream waits for the reader before it goes on."""
+    side, copy = torch.cuda.Stream(), empty(256 * MIB).zero_()
+    torch.cuda._sleep(1)
+    with torch.cuda.stream(side):
+        tensor = empty(256 * MIB)
+        tensor[-1:].copy_(torch.tensor([7], dtype=torch.uint8))
+    torch.cuda.current_stream().wait_stream(side)
+    torch.cuda._sleep(SLOW_CYCLES)
+    copy.copy_(tensor)
+    del tensor
+    side.synchronize()
+    torch.cuda.empty_cache()
+    side.wait_stream(torch.cuda.current_stream())
+    return copy[-1].item()
+
+
+def copies_between_devices():
+    values = torch.arange(3 * MIB, dtype=torch.int32)
+    there = values.to("cuda:0").to("cuda:1")
+    return [torch.equal(tensor.cpu(), values) for tensor in (there, there.to("cuda:0"))]
+
+
+def recorded_on_another_device():
+    """The tensor is kept from its own stream until the other device's has passed the free."""
+    driver, side, gate = ctypes.CDLL("libcuda.so.1"), torch.cuda.Stream(1), threading.Event()
+    wait = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: gate.wait(60) and None)
+    # Growing may wait for the devices, so the cache has room for both beforehand.
+    tensor, successor = empty(64 * MIB, "cuda:0"), empty(64 * MIB, "cuda:0")
+    address = tensor.data_ptr()
+    del successor
+    with torch.cuda.device(1):
+        torch.cuda.synchronize()
+        assert driver.cuLaunchHostFunc(ctypes.c_void_p(side.cuda_stream), wait, None) == 0
+    tensor.record_stream(side)
+    del tensor
+    successor = empty(64 * MIB, "cuda:0")
+    is_apart = abs(successor.data_ptr() - address) >= 64 * MIB
+    gate.set()
+    side.synchronize()
+    held = torch.cuda.memory_reserved(0)
+    empty(64 * MIB, "cuda:0")
+    return [is_apart, torch.cuda.memory_reserved(0) - held]
 
 
 def graphs_share_a_pool():
@@ -342,6 +404,26 @@ def green_context():
     value = empty(8).fill_(2)[0].item()
     green.pop_context()
     return value
+
+
+def dropped_in_a_green_context():
+    """The tensor is older than the context, and its memory goes to another stream if it is thought to be idle."""
+    from torch.cuda.green_contexts import GreenContext
+
+    green, side = GreenContext.create(num_sms=16, device_id=0), torch.cuda.Stream()
+    tensor = empty(256 * MIB).fill_(0)
+    green.set_context()
+    empty(8).fill_(0)
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(SLOW_CYCLES)
+    tensor.fill_(1)
+    del tensor
+    green.pop_context()
+    with torch.cuda.stream(side):
+        successor = empty(256 * MIB).fill_(2)
+    torch.cuda.synchronize()
+    return successor.min().item()
 
 
 if __name__ == "__main__":

@@ -66,6 +66,7 @@ def test_the_memory_fraction_is_a_limit(torch: Any) -> None:
         torch.cuda.set_per_process_memory_fraction(0.25)
         with pytest.raises(torch.OutOfMemoryError):
             torch.empty(torch.cuda.mem_get_info()[1] // 3, dtype=torch.uint8, device="cuda")
+    torch.cuda.set_per_process_memory_fraction(1.0)
 
 
 @pytest.mark.parametrize("recorded", [True, False])

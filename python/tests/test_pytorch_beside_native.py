@@ -9,6 +9,7 @@ GROUPS = [
     [
         "statistics",
         "raw_blocks",
+        "caching_off",
         "profiler",
         "history",
         "mem_pool",
@@ -19,6 +20,7 @@ GROUPS = [
         "cudnn_benchmark",
     ],
     ["recorded_stream", "outlives_its_stream", "dropped_in_a_host_function", "sharing", "green_context"],
+    ["emptied_while_another_stream_reads", "dropped_in_a_green_context"],
     ["reduce_overhead"],
     ["transformers_calls"],
     ["lightning_calls"],
@@ -40,3 +42,11 @@ def test_graphs_that_share_a_pool_take_no_more(results):
     print(f"32 graphs reserve {pooled['grown'] >> 20} MiB on the pool, and {native['grown'] >> 20} MiB natively")
     assert pooled["values"] == native["values"]
     assert 0 < pooled["grown"] <= 1.1 * native["grown"]
+
+
+@pytest.mark.parametrize("name", ["copies_between_devices", "recorded_on_another_device"])
+def test_the_result_on_two_devices_is_the_native_allocators(torch, name):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    results = Results([[name]])
+    assert results.of("pooled", name) == results.of("native", name)

@@ -24,4 +24,5 @@ def _simulated_pytorch(tmp_path_factory):
         "XDG_CACHE_HOME": str(folder / "cache"),
         "CUDAPOOL_CONTROL_DIR": str(folder / "sockets"),
         "CUDAPOOL_IDLE": "0",
+        "CUDAPOOL_SIM_DEVICES": "2",
     }

@@ -4,11 +4,18 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 namespace {
 
 thread_local int current_device;
+
+CUcontext primary(int device) {
+  CUcontext context = nullptr;
+  cuDevicePrimaryCtxRetain(&context, device);
+  return context;
+}
 
 CUresult bind(int device) {
   CUcontext context;
@@ -59,7 +66,8 @@ ANSWER(cudaGetDevice(int *device), *device = current_device, 0)
 ANSWER(cudaSetDevice(int device), bind(device))
 ANSWER(cudaGetDeviceProperties(cudaDeviceProp *out, int device), describe(*out, device))
 ANSWER(cudaDeviceGetAttribute(int *value, cudaDeviceAttr, int), *value = 1, 0)
-ANSWER(cudaDeviceCanAccessPeer(int *can, int, int), *can = 0, 0)
+ANSWER(cudaDeviceCanAccessPeer(int *can, int, int), *can = std::getenv("DEVICES_ARE_PEERS") != nullptr, 0)
+IN_CONTEXT(cudaDeviceEnablePeerAccess(int peer, unsigned flags), cuCtxEnablePeerAccess(primary(peer), flags))
 ANSWER(cudaDeviceGetStreamPriorityRange(int *least, int *greatest), *least = 0, *greatest = -5, 0)
 IN_CONTEXT(cudaDeviceSynchronize(), cuCtxSynchronize())
 
@@ -71,6 +79,8 @@ IN_CONTEXT(cudaMemGetInfo(size_t *free_bytes, size_t *total), cuMemGetInfo(free_
 IN_CONTEXT(cudaMemsetAsync(void *ptr, int value, size_t size, CUstream on), cuMemsetD8Async(address(ptr), value, size, on))
 IN_CONTEXT(cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind, CUstream on),
            cuMemcpyAsync(address(to), address(from), size, on))
+IN_CONTEXT(cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t size, CUstream on),
+           cuMemcpyPeerAsync(address(to), primary(to_device), address(from), primary(from_device), size, on))
 IN_CONTEXT(cudaIpcGetMemHandle(cudaIpcMemHandle_t *out, void *ptr),
            cuIpcGetMemHandle(reinterpret_cast<CUipcMemHandle *>(out), address(ptr)))
 IN_CONTEXT(cudaIpcOpenMemHandle(void **ptr, cudaIpcMemHandle_t handle, unsigned flags),

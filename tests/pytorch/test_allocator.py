@@ -6,6 +6,7 @@ from beside_native import Results
 PROGRAMS = [
     "statistics",
     "raw_blocks",
+    "caching_off",
     "profiler",
     "history",
     "mem_pool",
@@ -16,6 +17,9 @@ PROGRAMS = [
     "outlives_its_stream",
     "dropped_in_a_host_function",
     "sharing",
+    "emptied_while_another_stream_reads",
+    "copies_between_devices",
+    "recorded_on_another_device",
 ]
 
 

@@ -1,30 +1,15 @@
 """Getting the adapter, and doing without it."""
 
-import os
 import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 from conftest import RELEASES
 from cudapool import _adapter
+from processes import run, start
 
 USE = "import cudapool, torch; cudapool.use_in_pytorch(); print(torch.cuda.get_allocator_backend())"
-
-
-def start(program, **variables):
-    pipe = subprocess.PIPE
-    return subprocess.Popen(
-        [sys.executable, "-c", program], env=os.environ | variables, stdout=pipe, stderr=pipe, text=True
-    )
-
-
-def run(program, **variables):
-    process = start(program, **variables)
-    output, errors = process.communicate(timeout=120)
-    assert process.returncode == 0, errors
-    return output.split(), errors
 
 
 @pytest.mark.parametrize(("release", "version"), [("oldest", _adapter.OLDEST), ("newest", _adapter.NEWEST)])

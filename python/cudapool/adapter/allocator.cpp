@@ -1,6 +1,7 @@
 // PyTorch's CUDA allocator on the pool. It is compiled against the user's PyTorch, whose ABI changes with each release.
 #include "private_pools.hpp"
 #include "records.hpp"
+#include "uncached.hpp"
 
 namespace cudapool_torch {
 namespace {
@@ -15,28 +16,34 @@ class Allocator final : public Records {
   using Records::Records;
 
   std::string name() override { return "cudapool"; }
-  void enable(bool value) override { native.enable(value), is_enabled = value; }
+  void enable(bool value) override { native.enable(value), is_enabled = native.isEnabled(); }
 
-  DataPtr allocate(size_t size) override {
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-    void *ptr = take(size, stream.device_index(), stream.stream(), is_lasting(stream));
-    return {ptr, ptr, raw_deleter(), stream.device()};
+  DataPtr allocate(size_t size) override { return is_enabled ? allocate_cached(size) : native.allocate(size); }
+  c10::DeleterFnPtr raw_deleter() const override { return is_enabled ? &delete_block : native.raw_deleter(); }
+
+  void *raw_alloc(size_t size) override {
+    return is_enabled ? allocate_cached(size).release_context() : uncached.keep(native.allocate(size));
   }
 
-  void *raw_alloc(size_t size) override { return allocate(size).release_context(); }
   void *raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
-    return take(size, c10::cuda::current_device(), stream, false);
+    return is_enabled ? take(size, c10::cuda::current_device(), stream, false) : uncached.keep(native.allocate(size));
   }
-  c10::DeleterFnPtr raw_deleter() const override { return &delete_block; }
+
+#if TORCH_SINCE(13)
+  DataPtr allocateWithAddress(size_t size, void *address) override {
+    return take_over(native.allocateWithAddress(size, address));
+  }
+#endif
 
   void raw_delete(void *ptr) override {
     if (!ptr) return;
     if (const std::optional<Block> block = remove(ptr)) {
       bridge_give(&block->lease);
       for (const c10::cuda::CUDAStream user : block->users) bridge_mark_progress(user.device_index(), user.stream());
-    } else {
-      native.raw_delete(ptr);
-      follow_used_native();
+    } else if (!uncached.free(ptr)) {
+      delete_native(ptr);
+      // A free leaves what is held as it was. So the limit stays, whose change could wait or fail inside a deleter.
+      for_used_native([&](DeviceIndex device) { follow_native(device); });
     }
   }
 
@@ -50,7 +57,7 @@ class Allocator final : public Records {
       const bool is_new = !is_own_stream && !std::count(block.users.begin(), block.users.end(), stream);
       if (is_new && is_lasting(stream)) block.users.push_back(stream);
     });
-    if (ptr.get() && !is_ours && ptr.get_deleter() == raw_deleter()) {
+    if (ptr.get() && !is_ours && ptr.get_deleter() == &delete_block) {
       record_on_native(ptr, stream);
     } else if (!is_own_stream) {
       check(bridge_record_stream(ptr.get(), stream.device_index(), stream.stream()));
@@ -95,7 +102,7 @@ class Allocator final : public Records {
     native.setMemoryFraction(fraction, device);
     caps[device].total = getMemoryInfo(device).second;
     caps[device].fraction = fraction;
-    set_pool_limit(device);
+    check(set_pool_limit(device));
   }
 
   // The pool is told, since it may be a capture, which a wait for the device would break.
@@ -112,7 +119,13 @@ class Allocator final : public Records {
 
   void setUseOnOOM(DeviceIndex device, MempoolId_t pool, bool is_on) override {
     native.setUseOnOOM(device, pool, is_on);
-    if (is_on) has_last_resort = true;
+    private_pools.offer(device, pool, is_on);
+  }
+
+  void releasePool(DeviceIndex device, MempoolId_t pool) override {
+    if (private_pools.is_offered(device, pool) && native.getPoolUseCount(device, pool) == 1)
+      private_pools.offer(device, pool, false);
+    native.releasePool(device, pool);
   }
 
   CheckpointDelta setCheckpointPoolState(DeviceIndex device, std::shared_ptr<AllocatorState> state) override {
@@ -133,18 +146,31 @@ class Allocator final : public Records {
 
   static void delete_block(void *ptr) { instance->raw_delete(ptr); }
 
+  // PyTorch knows the current allocator's blocks by their deleter.
+  DataPtr take_over(DataPtr ptr) const {
+    static_cast<void>(ptr.compare_exchange_deleter(delete_native, &delete_block));
+    return ptr;
+  }
+
+  DataPtr allocate_cached(size_t size) {
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    void *ptr = take(size, stream.device_index(), stream.stream(), is_lasting(stream));
+    return {ptr, ptr, &delete_block, stream.device()};
+  }
+
   void *take(size_t size, DeviceIndex device, cudaStream_t stream, bool is_lasting) {
     TORCH_CHECK_WITH(OutOfMemoryError, size < largest_request, "CUDA out of memory. cudapool: no device has ", size,
                      " bytes");
     if (size == 0) return nullptr;
-    if (!is_enabled || private_pools.takes(device, stream)) return take_from_native(size, device, stream);
+    if (private_pools.takes(device, stream)) return take_from_native(size, device, stream);
     Lease lease;
     pool_status status = bridge_take(&lease, rounded(size), device, stream, is_lasting);
     if (status == POOL_ERROR_OUT_OF_MEMORY) {
       make_room_for_pool(device);
       status = bridge_take(&lease, rounded(size), device, stream, is_lasting);
     }
-    if (status == POOL_ERROR_OUT_OF_MEMORY && has_last_resort) return take_from_native(size, device, stream);
+    if (status == POOL_ERROR_OUT_OF_MEMORY && private_pools.is_any_offered(device))
+      return take_from_native(size, device, stream);
     try {
       check(status);
     } catch (const c10::OutOfMemoryError &) {
@@ -176,7 +202,9 @@ class Allocator final : public Records {
         follow_used_native();
         return ptr;
       } catch (const c10::OutOfMemoryError &) {
-        if (!has_trimmed && pool_figures(device).cached_bytes != 0 && pool_trim(device, 0) == POOL_SUCCESS) continue;
+        // It may have given back its cache before it failed.
+        follow_used_native();
+        if (!has_trimmed && pool_figures(device).cached_bytes != 0 && bridge_trim(device) == POOL_SUCCESS) continue;
         tell_observers(device, size);
         throw;
       }
@@ -186,27 +214,34 @@ class Allocator final : public Records {
   // The native allocator ignores a block that has another's deleter.
   void record_on_native(const DataPtr &ptr, c10::cuda::CUDAStream stream) {
     const auto let_go = [](DataPtr *it) { it->release_context(); };
-    DataPtr disguised(ptr.get(), ptr.get(), native.raw_deleter(), ptr.device());
+    DataPtr disguised(ptr.get(), ptr.get(), delete_native, ptr.device());
     const std::unique_ptr<DataPtr, decltype(let_go)> borrowed(&disguised, let_go);
     native.recordStream(disguised, stream);
   }
 
-  void follow_used_native() {
+  template <class Visitor>
+  void for_used_native(Visitor visitor) {
     for (DeviceIndex device = 0; device < DeviceIndex(uses_native.size()); device++) {
-      if (!uses_native[device]) continue;
+      if (uses_native[device]) visitor(device);
+    }
+  }
+
+  // A limit holds for later requests even if the pool could not shrink to it now, so that is no reason to fail.
+  void follow_used_native() {
+    for_used_native([&](DeviceIndex device) {
       follow_native(device);
       if (caps[device].fraction < 1 && caps[device].beside_pool != held_beside_pool(device)) set_pool_limit(device);
-    }
+    });
   }
 
   size_t held_beside_pool(DeviceIndex device) {
     return with_statistics(device, [](Statistics &it) { return it.held_beside_pool(); });
   }
 
-  void set_pool_limit(DeviceIndex device) {
+  pool_status set_pool_limit(DeviceIndex device) {
     Cap &cap = caps[device];
     const size_t allowed = cap.fraction * cap.total, beside = cap.beside_pool = held_beside_pool(device);
-    check(pool_set_limit(POOL_KIND_DEVICE, device, POOL_LIMIT_HELD, allowed - std::min(allowed, beside), nullptr));
+    return bridge_set_cap(device, cap.fraction < 1 ? allowed - std::min(allowed, beside) : POOL_UNLIMITED);
   }
 
   void set_native_limit(DeviceIndex device) {
@@ -216,12 +251,13 @@ class Allocator final : public Records {
                                device);
   }
 
+  // Taken while caching is on. With it off, the native allocator's deleter and `raw_delete` are `cudaFree`.
+  const c10::DeleterFnPtr delete_native = native.raw_deleter();
   PrivatePools private_pools;
+  UncachedBlocks uncached;
   std::array<Cap, C10_COMPILE_TIME_MAX_GPUS> caps;
   std::array<std::atomic<bool>, C10_COMPILE_TIME_MAX_GPUS> uses_native{};
   std::atomic<bool> is_enabled = true;
-  // A `MemPool` has offered its memory for when there is no other.
-  std::atomic<bool> has_last_resort = false;
 };
 
 // `torch.cuda` asks the first of these, and `torch.accelerator` the second. Neither starts CUDA.

@@ -104,9 +104,7 @@ class Forwarder : public CUDAAllocator {
 #if TORCH_SINCE(13)
   void markCaptureBegin(DeviceIndex device) override { native.markCaptureBegin(device); }
   void markCaptureEnd(DeviceIndex device) override { native.markCaptureEnd(device); }
-  DataPtr allocateWithAddress(size_t size, void *address) override {
-    return take_over(native.allocateWithAddress(size, address));
-  }
+  DataPtr allocateWithAddress(size_t size, void *address) override { return native.allocateWithAddress(size, address); }
 #endif
 #if TORCH_SINCE(14)
   bool supportsUserMetadata() override { return native.supportsUserMetadata(); }
@@ -122,12 +120,6 @@ class Forwarder : public CUDAAllocator {
 #endif
 
  protected:
-  // PyTorch knows the current allocator's blocks by their deleter.
-  DataPtr take_over(DataPtr ptr) const {
-    static_cast<void>(ptr.compare_exchange_deleter(native.raw_deleter(), raw_deleter()));
-    return ptr;
-  }
-
   CUDAAllocator &native;
 };
 

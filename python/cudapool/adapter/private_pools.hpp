@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 
 #include "forwarder.hpp"
 
@@ -36,6 +37,26 @@ class PrivatePools {
                        [&](const Open &it) { return it.device == device && it.filter(stream); });
   }
 
+  // A `MemPool` may offer its memory for when its device has no other.
+  void offer(DeviceIndex device, MempoolId_t pool, bool is_on) {
+    const std::lock_guard lock(mutex);
+    if (is_on) {
+      offered[device].insert(pool);
+    } else {
+      offered[device].erase(pool);
+    }
+  }
+
+  bool is_offered(DeviceIndex device, MempoolId_t pool) {
+    const std::lock_guard lock(mutex);
+    return offered[device].contains(pool);
+  }
+
+  bool is_any_offered(DeviceIndex device) {
+    const std::lock_guard lock(mutex);
+    return !offered[device].empty();
+  }
+
  private:
   struct Open {
     DeviceIndex device;
@@ -45,6 +66,7 @@ class PrivatePools {
 
   std::mutex mutex;
   std::vector<Open> open;
+  std::array<std::set<MempoolId_t>, C10_COMPILE_TIME_MAX_GPUS> offered;
   std::atomic<size_t> count = 0;
 };
 

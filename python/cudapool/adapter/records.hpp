@@ -69,11 +69,17 @@ class Records : public Importer {
   SnapshotInfo snapshot(MempoolId_t pool, bool with_traces) override {
     SnapshotInfo info = native.snapshot(pool, with_traces);
     if (pool != MempoolId_t{}) return info;
+    const bool with_segments = !nccl_registers_segments();
+    if (!with_segments) {
+      TORCH_WARN_ONCE(
+          "cudapool: with TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK, snapshots leave out the pool's "
+          "segments, which NCCL cannot register. Allocate its buffers in a torch.cuda.MemPool.");
+    }
     const std::lock_guard lock(mutex);
     for (DeviceIndex device = 0; device < c10::cuda::device_count(); device++) {
       const bool has_trace = with_traces && size_t(device) < info.device_traces.size();
       const auto trace = has_trace ? history.of(device) : std::vector<TraceEntry>();
-      add_segments(device, blocks, trace, info.segments);
+      if (with_segments) add_segments(device, blocks, trace, info.segments);
       if (has_trace) history.merge(trace, info.device_traces[device]);
     }
     return info;

@@ -2,12 +2,23 @@
 // the trace. The pool has no such thing, so each run of addresses that these blocks cover is given as one.
 #pragma once
 
+#include <strings.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 
 #include "blocks.hpp"
 
 namespace cudapool_torch {
+
+// Whether NCCL registers each segment of a snapshot as if it were one allocation. This reads the setting as c10d does.
+inline bool nccl_registers_segments() {
+  const char *value = std::getenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+  if (!value) value = std::getenv("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+  const auto spellings = {"1", "y", "yes", "t", "true"};
+  return value && std::ranges::any_of(spellings, [&](const char *yes) { return strcasecmp(value, yes) == 0; });
+}
 
 // Each is a start and an end. They are in order, and none touches the next.
 inline std::vector<std::pair<size_t, size_t>> join(std::vector<std::pair<size_t, size_t>> ranges) {

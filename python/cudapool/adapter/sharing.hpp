@@ -25,6 +25,12 @@ class Importer : public Forwarder {
  public:
   using Forwarder::Forwarder;
 
+  // CUDA's own call does not cover the pool's pages, be they this process's or received.
+  void enablePeerAccess(DeviceIndex device, DeviceIndex owner) override {
+    native.enablePeerAccess(device, owner);
+    check(pool_enable_peer_access(owner, device));
+  }
+
   std::shared_ptr<void> getIpcDevPtr(std::string text) override {
     pool_ipc_handle_t handle;
     if (text.size() != handle_prefix.size() + sizeof handle || text.rfind(handle_prefix, 0) != 0) {
