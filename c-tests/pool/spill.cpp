@@ -17,12 +17,6 @@ void open_small_card(const char *spill = "256M") {
   OK(pool_set_option("SPILL", spill));
 }
 
-void *take_on(cu::Stream stream, size_t size) {
-  void *block;
-  OK(pool_malloc_async(&block, size, stream));
-  return block;
-}
-
 size_t spilled() { return device_stats().spilled_bytes; }
 
 size_t bring_home() {
@@ -288,7 +282,7 @@ CASE(spilled_blocks_meet_a_reset_as_others_do, "sim gpu recent") {
   synchronize();
   OK(cu::DevicePrimaryCtxReset(0));
   cu::open();
-  OK(pool_check_contexts());
+  OK(pool_context_check());
   INVALID(pool_free(plain));
   CHECK_EQ(spilled(), limit);
   check_stamps(ordered, 2 * limit);

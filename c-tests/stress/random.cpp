@@ -303,8 +303,10 @@ class Walk {
       synchronize();
     else if (choice < 12)
       OK(pool_trim(dice.one_in(4) ? POOL_HOST : lane.device, dice.size(28) - 1));
+    else if (choice < 13 && dice.one_in(2))
+      OK(pool_bring_home(lane.device, nullptr));
     else if (choice < 13)
-      dice.one_in(2) ? reserve() : OK(pool_bring_home(lane.device, nullptr));
+      reserve();
     else if (choice < 17 && lane.device == 0)
       mirrors.step(dice, lane.stream);
     else if (choice < 17 || lane.is_default())

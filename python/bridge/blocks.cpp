@@ -6,15 +6,6 @@
 
 namespace {
 
-// The pool meets the same obstacle as the guard, and puts it into words.
-pool_status take_without_context(void **ptr, size_t size, int device, CUstream_st *stream) {
-  pool_request_t request = POOL_REQUEST_INIT;
-  request.size = size;
-  request.device = device;
-  request.flags = POOL_STREAM_ORDERED;
-  return pool_allocate(ptr, &request, stream);
-}
-
 pool_status give_in_primary(const Lease &lease) {
   const DeviceGuard guard(lease.device, DeviceGuard::Context::primary);
   // CUDA is out of reach in a host function, where the pool can do without it, and while the process ends.
@@ -48,10 +39,17 @@ pool_status give(const Lease &lease) {
 
 }  // namespace
 
-pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting) {
+pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting, bool may_spill) {
   *lease = {nullptr, stream, 0, device};
   const DeviceGuard guard(device, DeviceGuard::Context::any);
-  if (!guard.entered()) return take_without_context(&lease->ptr, size, device, stream);
+  pool_request_t request = POOL_REQUEST_INIT;
+  request.size = size;
+  request.flags = POOL_STREAM_ORDERED | (may_spill ? 0 : POOL_NO_SPILL);
+  if (!guard.entered()) {
+    // The pool meets the same obstacle as the guard, and puts it into words.
+    request.device = device;
+    return pool_allocate(&lease->ptr, &request, stream);
+  }
 
   // A default stream means another stream in another context, and the per-thread one on another thread.
   const bool keeps_meaning = !is_per_thread(stream) && guard.is_primary();
@@ -62,7 +60,7 @@ pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stre
   } else if (lease->stream_id == 0 && guard.is_primary()) {
     lease->capture = watch_capture(device, stream);
   }
-  return pool_malloc_async(&lease->ptr, size, stream);
+  return pool_allocate(&lease->ptr, &request, stream);
 }
 
 void bridge_give(const Lease *lease) {
@@ -77,6 +75,13 @@ pool_status bridge_record_stream(void *ptr, int device, CUstream_st *stream) {
   if (pool_kind_of(ptr) == POOL_KIND_NONE || pool_query(ptr, &block) != POOL_SUCCESS) return POOL_SUCCESS;
   const DeviceGuard guard(device < 0 ? block.device : device, DeviceGuard::Context::any);
   return pool_record_stream(block.base, stream);
+}
+
+bool bridge_hold_back(const Lease *lease, CUstream_st *stream) {
+  const DeviceGuard guard(lease->device, DeviceGuard::Context::any);
+  uint64_t id = 0;
+  return guard.entered() && pool_stream_id(stream, &id) == POOL_SUCCESS && id != 0 &&
+         pool_record_stream(lease->ptr, stream) == POOL_SUCCESS;
 }
 
 void bridge_mark_progress(int device, CUstream_st *stream) {

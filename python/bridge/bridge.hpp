@@ -23,7 +23,9 @@ struct Lease {
 };
 
 // `is_lasting` promises that the stream outlives the block. The legacy default stream needs no such promise.
-BRIDGE_EXPORT pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting);
+// A framework that has its own ways to make room tries those before it lets a block spill.
+BRIDGE_EXPORT pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting,
+                                      bool may_spill);
 
 // Never fails, since it runs in destructors: a refusal is printed.
 BRIDGE_EXPORT void bridge_give(const Lease *lease);
@@ -31,6 +33,10 @@ BRIDGE_EXPORT void bridge_give(const Lease *lease);
 // Holds the block around `ptr` back for `stream`, which is of `device`, or with -1 of the block's. Memory that is not
 // the pool's is ignored.
 BRIDGE_EXPORT pool_status bridge_record_stream(void *ptr, int device, CUstream_st *stream);
+
+// Holds a block back for a stream of its device, unless that is capturing or CUDA is out of reach. It says whether it
+// did.
+BRIDGE_EXPORT bool bridge_hold_back(const Lease *lease, CUstream_st *stream);
 
 // Lets the pool record an event on a live stream, if it is waiting for one. It can do so only in a call that names it.
 BRIDGE_EXPORT void bridge_mark_progress(int device, CUstream_st *stream);

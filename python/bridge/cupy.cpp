@@ -148,19 +148,19 @@ bool owns_handle(PyObject *stream) {
   return !lender || lender.get() == &_Py_NoneStruct;
 }
 
-pool_status lease(Block &block, int device, CUstream_st *stream, bool is_lasting) {
+pool_status lease(Block &block, int device, CUstream_st *stream, bool is_lasting, bool may_spill) {
   block.account = Account::of(device);
   if (!block.account) return POOL_ERROR_INVALID_DEVICE;
   if (!block.size) return POOL_SUCCESS;
   if (!block.account->charge(block.size)) return over_limit;
   const WithoutGil unlocked;
-  const pool_status status = bridge_take(&block.lease, block.size, device, stream, is_lasting);
+  const pool_status status = bridge_take(&block.lease, block.size, device, stream, is_lasting, may_spill);
   status ? block.account->refund(block.size) : block.account->raise_peak();
   return status;
 }
 
 // One attempt, on the current device and stream. Null with no refusal means that Python has raised.
-PyObject *take(size_t size, pool_status &refusal) {
+PyObject *take(size_t size, bool may_spill, pool_status &refusal) {
   deferred_streams.drop();
   const Reference device = call(python.get_device);
   Reference stream = call(python.get_stream, device);
@@ -174,7 +174,7 @@ PyObject *take(size_t size, pool_status &refusal) {
   Block block{};
   block.size = size > SIZE_MAX - unit ? size : (size + unit - 1) / unit * unit;
   const int number = PyLong_AsLong(device.get());
-  refusal = lease(block, number, handle, !handle || owns_handle(stream.get()));
+  refusal = lease(block, number, handle, !handle || owns_handle(stream.get()), may_spill);
   if (refusal) return nullptr;
   if (block.size) {
     block.stream = stream.release();
@@ -195,7 +195,7 @@ PyObject *allocate(PyObject *, PyObject *const *arguments, ssize_t count, PyObje
   if (has_hooks()) return call(python.allocate_with_hooks, number).release();
 
   pool_status refusal = POOL_SUCCESS;
-  PyObject *pointer = take(size, refusal);
+  PyObject *pointer = take(size, false, refusal);
   return refusal ? call(python.recover, number, Reference(PyLong_FromLong(refusal))).release() : pointer;
 }
 
@@ -231,8 +231,8 @@ BRIDGE_EXPORT PyObject *cupy_make_allocator(PyObject *members, PyObject *pool, s
 }
 
 // One attempt that calls no hook. Returns a `MemoryPointer`, or the status of the refusal.
-BRIDGE_EXPORT PyObject *cupy_take(size_t size) {
+BRIDGE_EXPORT PyObject *cupy_take(size_t size, int may_spill) {
   pool_status refusal = POOL_SUCCESS;
-  PyObject *pointer = take(size, refusal);
+  PyObject *pointer = take(size, may_spill, refusal);
   return refusal ? PyLong_FromLong(refusal) : pointer;
 }

@@ -62,7 +62,7 @@ BRIDGE_EXPORT void bridge_torch_set_error(ErrorConstructor constructor, std::typ
 // Nothing here tells PyTorch's own streams from external ones, which may be destroyed before their tensors.
 BRIDGE_EXPORT void *bridge_torch_allocate(size_t size, int device, CUstream_st *stream) {
   Lease lease;
-  check(bridge_take(&lease, size, device, stream, false));
+  check(bridge_take(&lease, size, device, stream, false, true));
   const std::lock_guard lock(leases.mutex);
   if (lease.ptr) leases.by_address[lease.ptr] = lease;
   return lease.ptr;

@@ -47,7 +47,10 @@ class Allocator:
         self.pointer_type = cuda.MemoryPointer
 
     def recover(self, size: int, refusal: int) -> Any:
-        """Makes room and tries again, as CuPy's own pool does. Returns a `MemoryPointer`, or raises."""
+        """Makes room and tries again, as CuPy's own pool does. Only the last try may spill.
+
+        Returns a `MemoryPointer`, or raises.
+        """
         for collects in (False, True):
             if refusal not in (_OVER_LIMIT, OutOfMemoryError.status):
                 break
@@ -55,7 +58,7 @@ class Allocator:
                 # Arrays in reference cycles may be holding the memory.
                 gc.collect()
             self._pool._make_room()
-            result = cupy_library().cupy_take(size)
+            result = cupy_library().cupy_take(size, collects)
             if not isinstance(result, int):
                 return result
             refusal = result
@@ -68,7 +71,7 @@ class Allocator:
         misses = stats(request["device_id"]).misses
         address = identity = 0
         try:
-            result = cupy_library().cupy_take(size)
+            result = cupy_library().cupy_take(size, False)
             pointer = self.recover(size, result) if isinstance(result, int) else result
             address, identity = pointer.ptr, id(pointer.mem)
             # Only now is it known that the cache could not serve the request.

@@ -13,7 +13,7 @@ _CALLS: dict[str, tuple[Any, list[Any]]] = {
     "cupy_make_allocator": (py_object, [py_object, py_object, c_size_t]),
     "cupy_reset_peak": (None, [c_int]),
     "cupy_set_limit": (None, [c_int, c_size_t]),
-    "cupy_take": (py_object, [c_size_t]),
+    "cupy_take": (py_object, [c_size_t, c_int]),
     "cupy_used_bytes": (c_size_t, [c_int]),
 }
 

@@ -12,7 +12,7 @@ class Block(ctypes.Structure):
     _fields_ = (("ptr", ctypes.c_void_p), ("rest", ctypes.c_uint64 * 3))
 
     def __init__(self, size: int, device: int, stream: Stream, is_lasting: bool = True) -> None:
-        arguments = ctypes.c_size_t(size), device, ctypes.c_void_p(stream.ptr), is_lasting
+        arguments = ctypes.c_size_t(size), device, ctypes.c_void_p(stream.ptr), is_lasting, True
         _raise_on_failure(library().bridge_take(ctypes.byref(self), *arguments))
 
     def __del__(self) -> None:

@@ -214,6 +214,26 @@ def emptied_while_another_stream_reads():
     return copy[-1].item()
 
 
+def dropped_where_it_was_used():
+    """Likewise, and a third stream must not get the memory meanwhile."""
+    driver, gate = ctypes.CDLL("libcuda.so.1"), threading.Event()
+    maker, reader, third = (torch.cuda.Stream() for _ in range(3))
+    wait = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: gate.wait(60) and None)
+    torch.cuda.empty_cache()
+    with torch.cuda.stream(maker):
+        tensor = empty(64 * MIB)
+    address = tensor.data_ptr()
+    with torch.cuda.stream(reader):
+        assert driver.cuLaunchHostFunc(ctypes.c_void_p(reader.cuda_stream), wait, None) == 0
+        del tensor
+    maker.synchronize()
+    with torch.cuda.stream(third):
+        successors = [empty(64 * MIB) for _ in range(3)]
+    gate.set()
+    reader.synchronize()
+    return [abs(successor.data_ptr() - address) >= 64 * MIB for successor in successors]
+
+
 def copies_between_devices():
     values = torch.arange(3 * MIB, dtype=torch.int32)
     there = values.to("cuda:0").to("cuda:1")

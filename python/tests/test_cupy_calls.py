@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
+import cudapool
 import pytest
 from cupy_contenders import OWN, PLUGGED_IN
 from simulator import MIB
@@ -123,6 +124,26 @@ def test_cycles_are_collected_before_a_refusal(cuda: Any, pool: Any) -> None:
         assert cuda.alloc(SIZE).ptr
     finally:
         gc.enable()
+
+
+def test_an_array_spills_only_once_cycles_are_collected(cuda: Any, pool: Any, contender: str) -> None:
+    if contender == "own":
+        pytest.skip("CuPy's own pool cannot spill")
+    size = 32 << 20
+    cudapool.set_spill(2 * size)
+    gc.disable()
+    try:
+        with cudapool.limit(cudapool.stats(0).held_bytes + size, 0):
+            cycle = [cuda.alloc(size)]
+            cycle.append(cycle)
+            del cycle
+            kept = [cuda.alloc(size)]
+            assert cudapool.stats(0).spilled_bytes == 0
+            kept.append(cuda.alloc(size))
+            assert cudapool.stats(0).spilled_bytes > size / 2
+    finally:
+        gc.enable()
+        cudapool.set_spill(None)
 
 
 def test_hooks_see_a_miss_a_free_and_a_hit(cuda: Any) -> None:

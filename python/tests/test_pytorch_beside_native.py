@@ -20,7 +20,7 @@ GROUPS = [
         "cudnn_benchmark",
     ],
     ["recorded_stream", "outlives_its_stream", "dropped_in_a_host_function", "sharing", "green_context"],
-    ["emptied_while_another_stream_reads", "dropped_in_a_green_context"],
+    ["emptied_while_another_stream_reads", "dropped_where_it_was_used", "dropped_in_a_green_context"],
     ["reduce_overhead"],
     ["transformers_calls"],
     ["lightning_calls"],

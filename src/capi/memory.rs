@@ -182,8 +182,9 @@ pub unsafe extern "C" fn pool_allocate(
     request: *const pool_request_t,
     stream: *mut CUstream_st,
 ) -> pool_status {
+    let allocate = |request: &Request| tuned::allocate_if_plain(request).map_or_else(|| pool::allocate(request), Ok);
     // SAFETY: the header's rules.
-    guard(|| unsafe { Out::new(ptr, "ptr")?.set_block(with_request(request, stream, pool::allocate)) })
+    guard(|| unsafe { Out::new(ptr, "ptr")?.set_block(with_request(request, stream, allocate)) })
 }
 
 /// Grows the pool now, so that requests like this one need no driver call until `request->size` bytes are in use.

@@ -117,3 +117,17 @@ from pytorch_programs import copies_between_devices
 print(*copies_between_devices(), sim.driver.cudapool_sim_calls(b"cuMemcpyPeerAsync"))
 """
     assert output_of(program, **variables) == ["True", "True", peer_copies]
+
+
+def test_a_tensor_spills_only_once_the_native_cache_has_given_way():
+    program = """
+torch.cuda.set_per_process_memory_fraction(256 * MIB / torch.cuda.mem_get_info()[1])
+with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+    empty(128 * MIB)
+del pool
+tensors = []
+for size in 200, 100:
+    tensors.append(empty(size * MIB))
+    print(round(cudapool.stats(0).spilled_bytes / MIB / 4), torch.cuda.memory_allocated() // MIB)
+"""
+    assert output_of(program, CUDAPOOL_SPILL="256M") == ["0", "200", "11", "300"]

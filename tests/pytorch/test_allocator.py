@@ -18,6 +18,7 @@ PROGRAMS = [
     "dropped_in_a_host_function",
     "sharing",
     "emptied_while_another_stream_reads",
+    "dropped_where_it_was_used",
     "copies_between_devices",
     "recorded_on_another_device",
 ]

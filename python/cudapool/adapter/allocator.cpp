@@ -1,4 +1,5 @@
 // PyTorch's CUDA allocator on the pool. It is compiled against the user's PyTorch, whose ABI changes with each release.
+#include "current_stream.hpp"
 #include "private_pools.hpp"
 #include "records.hpp"
 #include "uncached.hpp"
@@ -37,7 +38,8 @@ class Allocator final : public Records {
 
   void raw_delete(void *ptr) override {
     if (!ptr) return;
-    if (const std::optional<Block> block = remove(ptr)) {
+    if (std::optional<Block> block = remove(ptr)) {
+      hold_back_for_current_stream(*block);
       bridge_give(&block->lease);
       for (const c10::cuda::CUDAStream user : block->users) bridge_mark_progress(user.device_index(), user.stream());
     } else if (!uncached.free(ptr)) {
@@ -153,7 +155,7 @@ class Allocator final : public Records {
   }
 
   DataPtr allocate_cached(size_t size) {
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    const c10::cuda::CUDAStream stream = current_stream();
     void *ptr = take(size, stream.device_index(), stream.stream(), is_lasting(stream));
     return {ptr, ptr, &delete_block, stream.device()};
   }
@@ -164,10 +166,10 @@ class Allocator final : public Records {
     if (size == 0) return nullptr;
     if (private_pools.takes(device, stream)) return take_from_native(size, device, stream);
     Lease lease;
-    pool_status status = bridge_take(&lease, rounded(size), device, stream, is_lasting);
+    pool_status status = bridge_take(&lease, rounded(size), device, stream, is_lasting, false);
     if (status == POOL_ERROR_OUT_OF_MEMORY) {
       make_room_for_pool(device);
-      status = bridge_take(&lease, rounded(size), device, stream, is_lasting);
+      status = bridge_take(&lease, rounded(size), device, stream, is_lasting, true);
     }
     if (status == POOL_ERROR_OUT_OF_MEMORY && private_pools.is_any_offered(device))
       return take_from_native(size, device, stream);

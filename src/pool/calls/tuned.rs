@@ -4,7 +4,8 @@
 use std::num::NonZero;
 use std::sync::Arc;
 
-use crate::base::{Addr, Address, Bytes, Result, Size};
+use super::request::Request;
+use crate::base::{Addr, Address, Bytes, Kind, Result, Size};
 use crate::driver::{OrCount, StreamHandle};
 use crate::observe::Tag;
 use crate::pool::contexts::resolve::resolve;
@@ -65,7 +66,27 @@ pub fn allocate_outlined(size: Bytes, handle: StreamHandle) -> Option<Address> {
     allocate(size, Some(handle))
 }
 
-/// Likewise.
+/// For a request for stream-ordered device memory with no feature that a hit has to heed.
+pub fn allocate_if_plain(request: &Request) -> Option<Address> {
+    let Request {
+        kind: Kind::Device,
+        alignment: 0,
+        name: "",
+        device: None,
+        zero: false,
+        exclusive: false,
+        driver_flags: 0,
+        size,
+        stream,
+        no_spill: _,
+    } = *request
+    else {
+        return None;
+    };
+    allocate_outlined(size, stream?)
+}
+
+/// Like `allocate_outlined`.
 #[inline(never)]
 pub fn free_async_outlined(address: Address, handle: StreamHandle) -> Option<()> {
     free_async(address, handle)
