@@ -199,14 +199,19 @@ def compare_training(workers: dict[str, ProcessPoolExecutor]) -> bool:
     return [step.loss for step in steps[POOL]] == [step.loss for step in steps[OWN]]
 
 
-def compare_small(workers: dict[str, ProcessPoolExecutor]) -> bool:
-    """Prints the medians, and returns whether the losses agree."""
+def small_rounds(workers: dict[str, ProcessPoolExecutor]) -> dict[str, list[Step]]:
     rounds: dict[str, list[Step]] = {name: [] for name in workers}
     order = collections.deque(workers)
     for _ in range(SMALL_ROUNDS):
         order.rotate()
         for name in order:
             rounds[name].append(workers[name].submit(train_small).result(timeout=120))
+    return rounds
+
+
+def compare_small(workers: dict[str, ProcessPoolExecutor]) -> bool:
+    """Prints the medians, and returns whether the losses agree."""
+    rounds = small_rounds(workers)
     medians = {name: statistics.median(step.seconds for step in done) for name, done in rounds.items()}
     print(f"\n{'us a step of a small MLP':30}{'median':>8}{'ratio':>7}")
     for name, median in medians.items():

@@ -90,6 +90,8 @@ pub use base::{Address, Bytes, Code, Device, Error, Kind, Readable, Result};
 pub use cudarc;
 pub use driver::{ArrayShape, StreamHandle};
 pub use observe::callbacks::{ArrayFn, EventFn, OutOfMemoryFn};
+#[doc(hidden)]
+pub use observe::names::shorten as shorten_function_name;
 pub use observe::{Action, Event, LastingTag as Tag, Stats, Usage};
 pub use pool::{
     BlockInfo, Breakdown, Deleter, Limit, Place, breakdown, check_contexts, clear, enable_peer_access, kind_of,

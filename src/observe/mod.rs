@@ -5,6 +5,8 @@ mod counters;
 mod event;
 pub mod json;
 pub mod labels;
+pub mod names;
+mod python;
 pub mod stack;
 mod symbols;
 pub mod trace;

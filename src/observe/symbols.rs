@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fmt;
 
+use super::names::shorten;
 use crate::base::sync::RwLock;
 use crate::base::{ForeignLock, PerProcess, rank};
 
-const LONGEST_NAME: usize = 200;
 const OWN_LIBRARIES: [&str; 2] = ["libcudapool.so", "libcudapool_preload.so"];
 /// What stands between a program and the pool when it calls through the C++ headers or links the Rust crate.
 const PLUMBING: [&str; 9] = [
@@ -55,7 +55,8 @@ pub fn frames(addresses: &[usize]) -> Vec<&'static Frame> {
 }
 
 fn describe(address: usize) -> Vec<Frame> {
-    let (file, offset) = locate(address);
+    let location = locate(address);
+    let (file, offset) = (location.file(), location.offset);
     let is_own = OWN_LIBRARIES.iter().any(|own| file.starts_with(own));
     let symbols = resolve(address);
     if symbols.is_empty() {
@@ -90,19 +91,29 @@ fn resolve(return_address: usize) -> Vec<Symbol> {
 /// The crate's. A child that may have inherited it does without names.
 static RESOLVER: ForeignLock = ForeignLock::new();
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+/// The program or library that holds an address, and the offset in it.
+pub struct Location {
+    pub path: String,
+    offset: usize,
 }
 
-/// The program or library that holds an address, and the offset in it.
-fn locate(address: usize) -> (String, usize) {
+impl Location {
+    pub fn file(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+pub fn locate(address: usize) -> Location {
     // SAFETY: any address may be asked about; zeros are a valid `Dl_info`, and a name that it gets ends in NUL.
     unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
         if libc::dladdr(address as *const c_void, &mut found) == 0 || found.dli_fname.is_null() {
-            return ("?".into(), address);
+            return Location { path: "?".into(), offset: address };
         }
-        (file_name(&CStr::from_ptr(found.dli_fname).to_string_lossy()).into(), address - found.dli_fbase.addr())
+        Location {
+            path: CStr::from_ptr(found.dli_fname).to_string_lossy().into(),
+            offset: address - found.dli_fbase.addr(),
+        }
     }
 }
 
@@ -120,21 +131,6 @@ fn demangle(name: &str) -> Option<String> {
         libc::free(std::ptr::from_mut(text).cast());
         Some(owned)
     }
-}
-
-/// Drops C++'s parameters, which make a name long and say little.
-fn shorten(name: &str) -> String {
-    let name = name.split(" [clone ").next().unwrap_or(name).trim_end_matches(" const");
-    let mut depth = 0;
-    let parameters = (name.ends_with(')') && !name.ends_with("operator()")).then(|| {
-        name.bytes().rposition(|byte| {
-            depth += i32::from(byte == b')') - i32::from(byte == b'(');
-            depth == 0
-        })
-    });
-    let name = &name[..parameters.flatten().unwrap_or(name.len())];
-    let cut = name.char_indices().nth(LONGEST_NAME).map(|(end, _)| format!("{}...", &name[..end]));
-    cut.as_deref().unwrap_or(name).replace(" < ", "<")
 }
 
 #[cfg(test)]
@@ -183,12 +179,5 @@ mod tests {
             }
         });
         assert_eq!(status, 0);
-    }
-
-    #[test]
-    fn names_lose_their_parameters() {
-        assert_eq!(shorten("net::step<float, 2>(void (*)(int)) const [clone .cold]"), "net::step<float, 2>");
-        assert_eq!(shorten("Pool::operator[](int)"), "Pool::operator[]");
-        assert_eq!(shorten("operator()"), "operator()");
     }
 }

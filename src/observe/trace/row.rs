@@ -87,16 +87,15 @@ fn append_text(rows: &mut Vec<u8>, text: &str) {
     if text.is_empty() {
         return;
     }
-    let is_quoted = text.bytes().any(|byte| matches!(byte, b',' | b'"'));
+    // A stack takes kilobytes, and a search that cannot end early is vectorised.
+    let has = |is_wanted: fn(u8) -> bool| text.bytes().fold(false, |found, byte| found | is_wanted(byte));
+    let has_quote = has(|byte| byte == b'"');
+    let is_quoted = has_quote || has(|byte| byte == b',');
     let first = text.bytes().find(|&byte| byte > b' ');
     rows.extend(is_quoted.then_some(b'"'));
     rows.extend(matches!(first, Some(b'=' | b'+' | b'-' | b'@' | b'\'')).then_some(b'\''));
-    for byte in text.bytes() {
-        match byte {
-            b'"' => rows.extend_from_slice(b"\"\""),
-            _ => rows.push(byte.max(b' ')),
-        }
-    }
+    let text = if has_quote { &text.replace('"', "\"\"") } else { text };
+    rows.extend(text.bytes().map(|byte| byte.max(b' ')));
     rows.extend(is_quoted.then_some(b'"'));
 }
 
