@@ -1,6 +1,7 @@
 """Runs a Python program with its stacks traced, and reads the trace."""
 
 import csv
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -35,3 +36,8 @@ def check_the_leak_is_found(trace, flags):
         passes = [stack for stack in stacks if stack.startswith("[backward pass")]
         assert len(passes) >= steps
         assert all(frame("train", LEAKING_LOOP, "the backward pass") in stack for stack in passes)
+
+    report = subprocess.run([COMMAND, "report", trace, "--json"], capture_output=True, check=True)
+    first, *_ = json.loads(report.stdout)["budgets"][0]["growing"]
+    assert first["call_site"] == leak
+    assert 0.9 * steps * mib <= first["bytes"] >> 20 <= steps * mib

@@ -1,100 +1,106 @@
-// Who held the memory: at the peak, at the end, and when an allocation failed.
+// What grew, what was kept, what failed and what was never freed.
 
-const FIRST_ROWS = 6;
+const FIRST_ROWS = 5;
 
-/** Shows the first rows of `container`, with a button for the rest. */
-function folded(container, rows, wrapper = container) {
-  container.append(...rows.slice(0, FIRST_ROWS));
-  if (rows.length <= FIRST_ROWS) return [wrapper];
-  const more = element("button.more", `Show ${count(rows.length - FIRST_ROWS)} more`);
-  more.onclick = () => {
-    container.append(...rows.slice(FIRST_ROWS));
+/** Shows the first rows in `container`, with a button for the rest. A row is made only when it is shown. */
+function folded(container, rows, makeRow, first, wrapper = container) {
+  container.append(...rows.slice(0, first).map(makeRow));
+  if (rows.length <= first) return [wrapper];
+  const more = button(`Show ${count(rows.length - first)} more`, () => {
+    container.append(...rows.slice(first).map((row, index) => makeRow(row, first + index)));
     more.remove();
-  };
+  });
   return [wrapper, more];
 }
 
 /** A heading that starts with # is over numbers. */
-function table(headings, rows) {
-  const style = (index) => (headings[index].startsWith("#") ? ".number" : "");
-  const head = element("tr", headings.map((text, index) => element(`th${style(index)}`, text.replace("#", ""))));
-  const cells = rows.map((row) => element("tr", row.map((cell, index) => element(`td${style(index)}`, cell))));
+function table(headings, rows, first = FIRST_ROWS) {
+  const cell = (tag, content, index) => {
+    const node = element(headings[index].startsWith("#") ? `${tag}.number` : tag, content);
+    node.dataset.heading = headings[index].replace("#", "");
+    return node;
+  };
+  const head = element("tr", headings.map((text, index) => cell("th", text.replace("#", ""), index)));
+  const makeRow = (row) => element("tr", row.map((content, index) => cell("td", content, index)));
   const body = element("tbody");
-  return folded(body, cells, element("div.scroll", element("table", element("thead", head), body)));
+  return folded(body, rows, makeRow, first, element("table", element("thead", head), body));
 }
 
-/** The innermost frame, which opens to show its callers. */
-function callSite(stack) {
-  const [innermost, ...callers] = stack.split(" < ");
-  if (!callers.length) return element("code", innermost);
-  const frames = callers.map((frame) => element("code.quiet", frame));
-  return element("details", element("summary", element("code", innermost)), frames);
+/** The call site, which opens to show the whole stack. */
+function callSite({ call_site, stack = [] }) {
+  if (stack.length < 2) return element("code", call_site);
+  const frames = stack.map((frame) => element("code.quiet", report.frames[frame][0]));
+  return element("details", element("summary", element("code", call_site)), frames);
 }
 
-function holder({ scope, name, stack, size_class }) {
+function holder({ scope, name, size_class }) {
   if (size_class != null) return element("span.quiet", `unnamed, ${sizeRange(size_class)}`);
-  if (!scope && !name) return callSite(stack);
-  return element("span", scope && element("span.quiet", name ? `${scope} / ` : scope), name);
+  return (scope || name) && element("span", scope && element("span.quiet", name ? `${scope} / ` : scope), name);
 }
 
-/** Adds what the listed entries leave of `total`, as an entry without a key. */
-function withRest(entries, total) {
-  const rest = { ...total };
-  for (const [, usage] of entries) {
-    rest.bytes -= usage.bytes;
-    rest.blocks -= usage.blocks;
-  }
-  return rest.blocks > 0 ? [...entries, [null, rest]] : entries;
-}
-
-function ranking(heading, entries, total, show) {
-  const rows = withRest(entries, total).map(([key, usage]) => {
-    const label = key ? show(key) : element("span.quiet", key === "" ? "none" : "all others");
-    const share = element("span.share.quiet", percent(usage.bytes, total.bytes));
-    const row = element("li", element("div.label", label), element("span.number", bytes(usage.bytes)), share);
-    row.style.setProperty("--share", usage.bytes / (total.bytes || 1));
-    row.title = `${count(usage.bytes)} bytes in ${plural(usage.blocks, "block")}`;
-    return row;
-  });
-  return element("div", element("h3", heading), folded(element("ol.ranking"), rows));
-}
-
-/** Only the rankings that this trace has labels for. */
-function peakRankings(memory) {
-  const rankings = [
-    ["By scope", memory.by_scope, String],
-    ["By name", memory.by_name, String],
-    ["By call site", memory.by_stack, callSite],
-  ].filter(([, entries]) => entries.some(([key]) => key));
-  if (rankings.length < 3) {
-    const sizes = memory.sizes.map((size) => [sizeRange(size.size_class), size.at_peak]);
-    const live = sizes.filter(([, usage]) => usage.blocks).sort((a, b) => b[1].bytes - a[1].bytes);
-    rankings.push(["By size", live, String]);
-  }
-  return rankings.map(([heading, entries, show]) => ranking(heading, entries, memory.at_peak, show));
-}
-
-function neverFreedTable(memory) {
-  const hasStacks = memory.never_freed.some(([label]) => label.stack);
-  const rows = withRest(memory.never_freed, memory.at_end).map(([label, usage]) => [
-    !label ? element("span.quiet", "all others") : label.stack && !label.scope && !label.name ? "" : holder(label),
-    ...(hasStacks ? [label && callSite(label.stack)] : []),
-    count(usage.blocks),
-    bytes(usage.bytes),
+/** `show` picks the steps between two events in the timeline. */
+function growthTable(gains, show) {
+  const rows = gains.map((gain) => [
+    callSite(gain),
+    element("b", signed(gain.bytes)),
+    count(gain.rises),
+    moment(gain.began),
+    gain.still_rising ? "still rising" : moment(gain.last_rose),
+    button("Show", () => show(gain.began.event - 1, gain.last_rose.event)),
   ]);
+  return table(["Call site", "#Grew by", "#Rises", "#Began", "#Ended", "#"], rows);
+}
+
+function keptTable(gains) {
+  return table(["Call site", "#Size", "#Since"], gains.map((it) => [callSite(it), bytes(it.bytes), moment(it.began)]));
+}
+
+function neverFreedTable({ holders, ...all }) {
+  const hasStacks = holders.some((it) => it.call_site);
+  const row = (label, site, usage) => [label, ...(hasStacks ? [site] : []), count(usage.blocks), bytes(usage.bytes)];
+  const rows = holders.map((it) => row(holder(it), it.call_site && callSite(it), it));
+  const rest = { bytes: all.bytes - total(holders, "bytes"), blocks: all.blocks - total(holders, "blocks") };
+  if (rest.blocks > 0) rows.push(row(element("span.quiet", "the rest"), "", rest));
   return table(["Scope and name", ...(hasStacks ? ["Call site"] : []), "#Blocks", "#Size"], rows);
 }
 
-function failureTable(memory, timed) {
-  const rows = memory.failures.map(({ line, size, label, state, live_blocks, holders }) => [
-    [moment(state, timed), element("div.quiet", `line ${count(line)}`)],
-    [label.size_class == null ? holder(label) : element("span.quiet", "unnamed")].concat(
-      label.stack && (label.scope || label.name) ? element("div", callSite(label.stack)) : [],
-    ),
-    element("b.failed", bytes(size)),
-    [bytes(state.live), element("div.quiet", plural(live_blocks, "block"))],
-    state.held == null ? "–" : bytes(state.held),
-    holders.map(([label, usage]) => element("div.holder", element("span.number", bytes(usage.bytes)), holder(label))),
+/** The first failure is open. Those whose moment the timeline has kept can be shown there. */
+function failureList(failures, story, show) {
+  const makeRow = (failure, index) => {
+    const { line, when, size, call_site, reason, held_bytes, live } = failure;
+    const request = [
+      element("b.failed", bytes(size)),
+      holder(failure) && [" for ", holder(failure)],
+      call_site && [" in ", element("code", call_site)],
+      element("span.quiet", `, at ${moment(when)} (line ${count(line)})`),
+    ];
+    const held = held_bytes == null ? "" : `, and ${bytes(held_bytes)} was held`;
+    const isKept = story.event[lastAtMost(story.event, when.event)] === when.event;
+    const explain = () => [
+      reason ? element("p", `Refused: ${reason}.`) : element("p.quiet", "The trace does not say what refused it."),
+      element(
+        "p.quiet",
+        `${bytes(live.bytes)} was live in ${plural(live.blocks, "block")}${held}. `,
+        isKept && button("Show this moment", () => show(when.event)),
+      ),
+      rankings(live, "brief"),
+    ];
+    const node = Object.assign(element("details.failure", element("summary", request)), { open: index === 0 });
+    node.ontoggle = () => node.open && node.children.length === 1 && node.append(...explain());
+    node.ontoggle();
+    return node;
+  };
+  return folded(element("div"), failures, makeRow, FIRST_ROWS);
+}
+
+/** One row for each budget of each trace. */
+function overviewTable(memories, choose) {
+  const rows = memories.map((memory, index) => [
+    button(`${memory.trace} · ${memory.name}`, () => choose(index)),
+    bytes(memory.peak_live_bytes),
+    memory.peak_held_bytes == null ? "–" : bytes(memory.peak_held_bytes),
+    bytes(total(memory.growing, "bytes")),
+    element(memory.failure_count ? "b.failed" : "span", count(memory.failure_count)),
   ]);
-  return table(["When", "Request", "#Asked for", "#Live", "#Held", "Largest holders then"], rows);
+  return table(["Trace", "#Peak live", "#Peak held", "#Growing", "#Failures"], rows, 16);
 }

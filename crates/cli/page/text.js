@@ -5,20 +5,33 @@ function element(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = document.createElement(tag);
   if (classes.length) node.className = classes.join(" ");
-  node.append(...children.flat().filter((child) => child != null && child !== false));
+  node.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
   return node;
 }
 
-/** Buttons of which one is pressed; `choose` hears of each change, and of the first choice. */
-function switcher(labels, first, choose) {
-  const buttons = labels.map((label) => element("button", label));
-  const press = (index) => {
-    buttons.forEach((button, other) => button.setAttribute("aria-pressed", other === index));
-    choose(index);
-  };
-  buttons.forEach((button, index) => (button.onclick = () => press(index)));
+function button(label, onclick) {
+  return Object.assign(element("button.more", label), { onclick });
+}
+
+/** A label after a square of one of the style sheet's colours. */
+function swatch(colourName, label) {
+  const node = element("span.key", label);
+  node.style.setProperty("--swatch", `var(--${colourName})`);
+  return node;
+}
+
+function section(id, heading, note, ...content) {
+  const top = element("div.heading", element("h2", heading), element("p.quiet", note));
+  return Object.assign(element("section", top, ...content), { id });
+}
+
+/** One button for each `[value, label]`, of which that of `first` is pressed. `choose` hears of each change. */
+function switcher(name, choices, first, choose) {
+  const buttons = choices.map(([, label]) => element("button", label));
+  const press = (chosen) => buttons.forEach((it, index) => (it.ariaPressed = choices[index][0] === chosen));
+  choices.forEach(([value], index) => (buttons[index].onclick = () => (press(value), choose(value))));
   press(first);
-  return element("div.switcher", buttons);
+  return Object.assign(element("div.switcher", buttons), { role: "group", ariaLabel: name });
 }
 
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
@@ -29,6 +42,9 @@ function bytes(value, digits = 3) {
   return `${scaled >= 1000 ? Math.round(scaled) : Number(scaled.toPrecision(digits))} ${UNITS[unit]}`;
 }
 
+const signed = (value) => `${value < 0 ? "−" : "+"}${bytes(Math.abs(value))}`;
+const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
+const total = (entries, field) => entries.reduce((sum, entry) => sum + entry[field], 0);
 const count = (value) => value.toLocaleString("en-US");
 const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
@@ -37,14 +53,19 @@ function percent(part, whole) {
   return share > 0 && share < 1 ? "<1%" : `${Math.round(share)}%`;
 }
 
-function duration(micros, digits = 3) {
+/** `grain` is about the smallest difference that should show; by default, that of three digits. */
+function duration(micros, grain = Math.min(micros / 300, 1e6)) {
   const [scale, unit] = micros >= 1e6 || micros === 0 ? [1e6, "s"] : micros >= 1e3 ? [1e3, "ms"] : [1, "µs"];
-  const scaled = micros / scale;
-  return `${scaled >= 10 ** digits ? count(Math.round(scaled)) : Number(scaled.toPrecision(digits))} ${unit}`;
+  const decimals = clamp(Math.ceil(Math.log10(scale / grain)), 0, Math.log10(scale));
+  const rounded = Number((micros / scale).toFixed(decimals));
+  if (unit !== "s" || rounded < 60) return `${rounded} ${unit}`;
+  const seconds = rounded >= 3600 && arguments.length < 2 ? 0 : Number((rounded % 60).toFixed(decimals));
+  const parts = [[Math.floor(rounded / 3600), "h"], [Math.floor(rounded / 60) % 60, "min"], [seconds, "s"]];
+  return parts.filter(([value]) => value).map((part) => part.join(" ")).join(" ");
 }
 
 const sizeRange = (sizeClass) =>
   sizeClass === 0 ? "up to 1 B" : `${bytes(2 ** (sizeClass - 1))} to ${bytes(2 ** sizeClass)}`;
 
-/** When a sample was taken, in the best terms that the trace has. */
-const moment = (sample, timed) => (timed ? duration(sample.time) : `event ${count(sample.event)}`);
+/** When something happened, in the best terms that the trace has. */
+const moment = ({ seconds, event }) => (seconds == null ? `event ${count(event)}` : duration(Math.round(1e6 * seconds)));

@@ -31,7 +31,7 @@ enum Command {
     Run(run::Args),
     /// Play a trace through the pool, to see what it holds and whether it fits
     Replay(replay::Args),
-    /// Turn a trace into one HTML page that shows where the memory went
+    /// Show where a trace's memory went and what kept growing: as text, as JSON or as one HTML page
     Report(report::Args),
     /// Watch your pooled processes and their cards
     Top(top::Args),

@@ -2,18 +2,21 @@
 
 pub mod flags;
 mod plug_ins;
+mod recording;
 mod summaries;
 mod supervise;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::installed;
+use crate::report::Rule;
+use recording::Recording;
 use summaries::Summaries;
 
 const EXAMPLES: &str = "\
@@ -23,6 +26,7 @@ Examples:
   cudapool run --plug-ins -- python train.py    put PyTorch and CuPy on the pool
   cudapool run --limit 8G --free fence -- ./app hold at most 8 GiB; let frees return at once
   cudapool run --trace app.csv -- ./app         log allocations for `cudapool report`
+  cudapool run --report app.html -- ./app       see where the memory went, also after a crash
   mpirun -n 2 cudapool run --trace rank%r.csv -- ./app";
 
 const NOTHING_SEEN: &str = "\
@@ -46,8 +50,13 @@ pub struct Args {
     /// Make PyTorch and CuPy allocate from the pool, in each Python that imports them
     #[arg(long)]
     plug_ins: bool,
+    /// Trace the command with call stacks, and write this page when it ends, however it ends
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     options: flags::Flags,
+    #[command(flatten)]
+    rule: Rule,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -61,8 +70,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.plug_ins {
         plug_ins::turn_on(&mut command)?;
     }
+    ensure!(args.report.is_some() || args.rule.is_default(), "--skip-frame and --keep-frame need --report");
+    let recording = args.report.map(|page| Recording::prepare(&mut command, &page)).transpose()?;
     crate::warn(&idle_switches(&command));
-    if !is_on(&command, "CUDAPOOL_STATS") {
+    if !is_on(&command, "CUDAPOOL_STATS") && recording.is_none() {
         return Ok(cannot_start(program, &command.exec()));
     }
 
@@ -79,6 +90,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     summaries.print_the_rest();
     drop((witness, summaries));
+    match recording.map(|recording| recording.finish(&args.rule)) {
+        Some(Err(error)) if status.success() => return Err(error),
+        // The command's own failure says more than ours.
+        Some(Err(error)) => eprintln!("cudapool: {error:#}"),
+        _ => {}
+    }
     Ok(supervise::mirror(status))
 }
 

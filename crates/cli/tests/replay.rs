@@ -145,3 +145,22 @@ fn a_trace_option_left_in_the_environment_writes_nothing() {
     assert_eq!(fs::read_to_string(scratch.path("trace.csv")).unwrap(), OVERLAP);
     assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 1);
 }
+
+#[test]
+fn a_program_that_frees_and_asks_again_is_warned_of() {
+    for (between, is_retry) in [("free,0x1,100\n", true), ("", false)] {
+        let trace =
+            format!("Action,Pointer,Size\nallocate,0x1,100\nallocate failure,(nil),70\n{between}allocate,0x2,70\n");
+        let output = Scratch::with_trace(&trace).cudapool(&REPLAY).output().unwrap();
+        let warning = "the first in line 3. A replay cannot model a framework that empties its own cache and retries";
+        assert_eq!(String::from_utf8_lossy(&output.stderr).contains(warning), is_retry, "{output:?}");
+    }
+}
+
+#[test]
+fn a_block_that_comes_home_is_not_played_again() {
+    assert_has(
+        &replay(support::programs::SPILLING, &[], 0),
+        json!({ "allocations": 4, "frees": 2, "unmatched_frees": 0 }),
+    );
+}

@@ -1,4 +1,4 @@
-//! The figures that `cudapool report` puts in its page. browser.rs checks what a reader sees.
+//! The figures of `cudapool report`. growth.rs has those of leaks, and browser.rs checks what a reader of the page sees.
 
 mod support;
 
@@ -12,12 +12,12 @@ use cudapool::capi::{pool_malloc_system, pool_scope_pop, pool_scope_push, pool_s
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use support::{Scratch, VERSION_1};
+use support::programs::{self, GIB, MIB};
+use support::{Scratch, VERSION_1, budget, ranking};
 
 fn page(trace: &str) -> String {
     let scratch = Scratch::with_trace(trace);
-    let output = scratch.cudapool(&["report", "trace.csv", "-o", "page.html"]).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+    scratch.report(&["trace.csv", "-o", "page.html"]);
     fs::read_to_string(scratch.path("page.html")).unwrap()
 }
 
@@ -26,21 +26,103 @@ fn data(page: &str) -> Value {
     serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
 }
 
+fn summary(trace: &str) -> String {
+    Scratch::with_trace(trace).report(&["trace.csv"])
+}
+
 #[test]
 fn the_version_1_trace_opens() {
-    let data = data(&page(VERSION_1));
-    assert_eq!((&data["events"], &data["duration"], &data["warnings"]), (&json!(18), &json!(4000), &json!([])));
-    let budgets: Vec<_> = data["memories"].as_array().unwrap().iter().map(|memory| &memory["budget"]).collect();
-    assert_eq!(budgets, ["device 0", "device 1", "pinned", "system"]);
-    let device = &data["memories"][0];
-    assert_eq!(device["peak"], json!({ "event": 5, "time": 1100, "live": 15 << 20, "held": 17 << 20 }));
-    assert_eq!(device["by_scope"][1], json!(["model/forward", { "bytes": 6 << 20, "blocks": 2 }]));
-    assert_eq!(device["by_name"][2][0], "=SUM(A1:A9)");
-    assert_eq!(device["never_freed"][0][0]["name"], "weights");
-    assert_eq!(device["at_end"], json!({ "bytes": 8 << 20, "blocks": 1 }));
+    let figures = Scratch::with_trace(VERSION_1).figures(&["trace.csv"]);
+    assert_eq!(figures["traces"], json!([{ "name": "trace.csv", "events": 18, "seconds": 0.004, "warnings": [] }]));
+    let totals = |budget: &Value| {
+        json!([budget["name"], budget["allocations"], budget["peak_live_bytes"], budget["peak_held_bytes"]])
+    };
+    let expected = json!([
+        ["device 0", 5, 15 * MIB, 19 * MIB],
+        ["device 1", 1, 3_000_000, 4 * MIB],
+        ["pinned", 2, MIB + 4096, 4 * MIB],
+        ["system", 1, 1000, 2 * MIB],
+    ]);
+    assert_eq!(figures["budgets"].as_array().unwrap().iter().map(totals).collect::<Value>(), expected);
+    let device = &figures["budgets"][0];
+    assert_eq!(device["peak"], json!({ "event": 5, "seconds": 0.0011 }));
+    let scopes = [("model", 14 * MIB), ("model/forward", 6 * MIB), ("textures", MIB)];
+    assert_eq!(ranking(&device["at_peak"]["scopes"]), scopes);
+    assert_eq!(device["at_peak"]["names"][2]["label"], "=SUM(A1:A9)");
+    assert_eq!(device["never_freed"], json!({ "bytes": 8 * MIB, "blocks": 1 }));
     let failure = &device["failures"][0];
-    assert_eq!((&failure["line"], &failure["state"]["live"]), (&json!(7), &json!(15 << 20)));
-    assert_eq!(failure["holders"][0][0]["name"], "weights");
+    assert_eq!((&failure["line"], &failure["live"]["bytes"]), (&json!(7), &json!(15 * MIB)));
+    assert_eq!((&failure["live"]["names"][0]["label"], &failure["reason"]), (&json!("weights"), &Value::Null));
+}
+
+#[test]
+fn scopes_add_up_as_a_tree_and_sites_across_callers_at_the_peak_and_at_a_failure() {
+    let budget = budget(&programs::layers());
+    let failure = &budget["failures"][0];
+    for live in [&budget["at_peak"], &failure["live"]] {
+        let scopes = [("net", 6000 * MIB), ("embedding", GIB), ("net/block0", 300 * MIB)];
+        assert_eq!(ranking(&live["scopes"])[..3], scopes);
+        assert_eq!(ranking(&live["call_sites"]), [("reserve (net.c:7)", 6000 * MIB), ("embed (net.c:3)", GIB)]);
+        assert_eq!((&live["rest_bytes"]["scopes"], &live["rest_bytes"]["call_sites"]), (&json!(MIB), &json!(MIB)));
+    }
+    assert_eq!(failure["reason"], "it would pass the limit of 8.00 GiB (CUDAPOOL_LIMIT). It cannot spill: no room");
+}
+
+#[test]
+fn flags_change_what_a_call_site_is() {
+    let figures = Scratch::with_trace(&programs::layers()).figures(&["trace.csv", "--skip-frame", "reserve"]);
+    let sites = ranking(&figures["budgets"][0]["at_peak"]["call_sites"]);
+    assert_eq!(sites[..2], [("embed (net.c:3)", GIB), ("block (net.c:20)", 300 * MIB)]);
+}
+
+#[test]
+fn the_summary_has_the_figures_and_says_what_the_trace_lacks() {
+    let text = summary(&programs::layers());
+    for part in [
+        "device 0: peak live 6.86 GiB at 21.0 s; held bytes are not in the trace",
+        "At the peak, by scope:\n       5.86 GiB  net\n       1.00 GiB  embedding\n       1.00 MiB  (the rest)\n",
+        "2.00 GiB for logits in head (net.c:9): it would pass the limit of 8.00 GiB",
+    ] {
+        assert!(text.contains(part), "{part:?} is not in {text}");
+    }
+    assert!(!text.contains("pilled") && summary(VERSION_1).contains("peak held 19.00 MiB"));
+    assert!(summary("Action,Pointer,Size,Name\nallocate,0x1,1,a\x1b[2Jb\n").contains("a [2Jb"));
+}
+
+#[test]
+fn spilled_bytes_end_at_a_free_or_at_coming_home() {
+    let figures = budget(programs::SPILLING);
+    assert_eq!((&figures["peak_spilled_bytes"], &figures["peak_live_bytes"]), (&json!(700), &json!(2500)));
+    assert_eq!(ranking(&figures["spilled"]["names"]), [("cache", 600), ("logits", 300)]);
+    assert_eq!(ranking(&figures["spilled"]["call_sites"]), [("grow (a.py:2)", 600), ("head (a.py:3)", 300)]);
+    assert!(summary(programs::SPILLING).contains("Peak spilled to host memory: 700 B\n  Spilled, by name:\n"));
+    assert!(budget(VERSION_1).get("spilled").is_none());
+}
+
+#[test]
+fn several_traces_make_one_report() {
+    let scratch = Scratch::with_trace(&programs::layers());
+    fs::create_dir(scratch.path("other")).unwrap();
+    fs::write(scratch.path("other/trace.csv"), programs::SPILLING).unwrap();
+    let figures = scratch.figures(&["trace.csv", "other/trace.csv"]);
+    let peaks: Value =
+        figures["budgets"].as_array().unwrap().iter().map(|it| json!([it["trace"], it["peak_live_bytes"]])).collect();
+    assert_eq!(peaks, json!([["trace.csv", 7025 * MIB], ["other/trace.csv", 2500]]));
+    let twice = scratch.cudapool(&["report", "trace.csv", "./trace.csv"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&twice.stderr).contains("given twice"), "{twice:?}");
+}
+
+#[test]
+fn the_first_format_of_rmm_is_read() {
+    let log = "Event Type,Device ID,Address,Stream,Size (bytes),Free Memory,Total Memory,Current Allocs,Start,End,Elapsed,Location\n\
+               Alloc,1,0x10,0,500,0,0,1,9e-05,0.0001,1e-05,a.cu:1\n\
+               Realloc,1,0x10,0,800,0,0,1,1,1.0001,0.0001,a.cu:2\n\
+               Alloc,1,0,0,9000,0,0,1,2,2.0001,0.0001,a.cu:3\n\
+               Free,1,0x10,0,0,0,0,0,3,3.0001,0.0001,a.cu:4\n";
+    let budget = budget(log);
+    assert_eq!((&budget["name"], &budget["peak"]["seconds"]), (&json!("device 1"), &json!(1.0)));
+    assert_eq!(ranking(&budget["at_peak"]["call_sites"]), [("a.cu:2", 800)]);
+    assert_eq!((&budget["failures"][0]["size"], &budget["never_freed"]["bytes"]), (&json!(9000), &json!(0)));
 }
 
 #[test]
@@ -50,10 +132,10 @@ fn unpooled_memory_is_marked() {
                  allocate,0x8000000000000001,700,,mapping\n\
                  allocate,0x8000000000000002,200,,a later kind\n\
                  free,0x8000000000000001,700,,mapping\n";
-    let memory = &data(&page(trace))["memories"][0];
-    assert_eq!((&memory["peak"]["live"], &memory["unpooled_at_peak"]), (&json!(1000), &json!(900)));
-    assert_eq!(memory["by_name"][0], json!(["not pooled: mapping", { "bytes": 700, "blocks": 1 }]));
-    assert_eq!(data(&page(VERSION_1))["memories"][0]["unpooled_at_peak"], 0);
+    let marked = budget(trace);
+    assert_eq!((&marked["peak_live_bytes"], &marked["unpooled_bytes_at_peak"]), (&json!(1000), &json!(900)));
+    assert_eq!(ranking(&marked["at_peak"]["names"])[0], ("not pooled: mapping", 700));
+    assert_eq!(budget(VERSION_1)["unpooled_bytes_at_peak"], 0);
 }
 
 #[test]
@@ -71,24 +153,23 @@ fn what_the_library_writes_is_read_back_unchanged() {
         }
         assert_eq!(pool_set_option(c"TRACE".as_ptr(), c"".as_ptr()), 0);
     }
-    let data = data(&page(&fs::read_to_string(scratch.path("written.csv")).unwrap()));
-    let memory = &data["memories"][0];
-    assert_eq!((&data["warnings"], &memory["budget"]), (&json!([]), &json!("system")));
-    assert_eq!(memory["peak"]["live"], 10_000);
-    let read: Vec<_> = memory["by_scope"].as_array().unwrap().iter().map(|entry| &entry[0]).collect();
-    assert_eq!(read, scopes.map(|scope| scope.to_str().unwrap()));
+    let figures = scratch.figures(&["written.csv"]);
+    let budget = &figures["budgets"][0];
+    assert_eq!((&figures["traces"][0]["warnings"], &budget["name"]), (&json!([]), &json!("system")));
+    let expected = scopes.iter().zip([4000, 3000, 2000, 1000]).map(|(scope, size)| (scope.to_str().unwrap(), size));
+    assert_eq!(ranking(&budget["at_peak"]["scopes"]), expected.collect::<Vec<_>>());
 }
 
 #[test]
 fn rows_that_do_not_pair_and_unreadable_times_are_warned_of() {
     let trace = "Time,Action,Pointer,Size\n21:20.0 PM,free,0x1,5\n,allocate,0x2,7\n,allocate,0x2,9\n,free,0x";
     let data = data(&page(trace));
-    let warnings = data["warnings"].to_string();
+    let warnings = data["traces"][0]["warnings"].to_string();
     for expected in ["no allocation, ignored: 1, the first in line 2", "line 4", "cut short in line 5", "counts events"]
     {
         assert!(warnings.contains(expected), "{warnings}");
     }
-    assert_eq!(data["memories"][0]["peak"]["live"], 9);
+    assert_eq!(data["memories"][0]["peak_live_bytes"], 9);
 }
 
 #[test]
@@ -125,10 +206,21 @@ fn a_late_peak_keeps_its_name_after_many_passing_labels() {
     trace.push_str("allocate,0x2,1000,spike,\nfree,0x2,1000,,\n");
     let data = data(&page(&trace));
     let memory = &data["memories"][0];
-    assert_eq!(data["warnings"], json!([]));
-    assert_eq!((&memory["by_name"][0][0], &memory["by_name"][1][0]), (&json!("spike"), &json!("first")));
-    assert_eq!(memory["timeline"]["events_per_bucket"], 2);
+    assert_eq!(data["traces"][0]["warnings"], json!([]));
+    assert_eq!(ranking(&memory["at_peak"]["names"]), [("spike", 1000), ("first", 10)]);
     assert!(memory["timeline"]["live"].as_array().unwrap().contains(&json!(1010)));
+}
+
+#[test]
+fn small_scopes_that_are_folded_still_count_for_their_parent() {
+    let mut trace = String::from("Action,Pointer,Size,Scope\nallocate,0x1,20000,model\n");
+    for step in 2..30_002 {
+        writeln!(trace, "allocate,{step:#x},1,train/step{step}").unwrap();
+    }
+    trace.push_str("free,0x2,1,\nallocate failure,(nil),5,\n");
+    let budget = budget(&trace);
+    assert_eq!(ranking(&budget["at_peak"]["scopes"])[..2], [("train", 30_000), ("model", 20_000)]);
+    assert_eq!(ranking(&budget["failures"][0]["live"]["scopes"])[..2], [("train", 29_999), ("model", 20_000)]);
 }
 
 #[test]
@@ -140,7 +232,7 @@ fn long_labels_cannot_swell_the_page() {
     }
     let page = page(&trace);
     assert!(page.len() < 10_000_000, "{}", page.len());
-    assert_eq!(data(&page)["memories"][0]["never_freed"][0][1]["bytes"], 150);
+    assert_eq!(data(&page)["memories"][0]["never_freed"]["holders"][0]["bytes"], 150);
 }
 
 proptest! {
@@ -169,9 +261,9 @@ proptest! {
         for (size, name) in at_peak.values() {
             *expected.entry(name.to_string()).or_insert(0) += size;
         }
-        let memory = &data(&page(&trace))["memories"][0];
-        let entry = |entry: &Value| (entry[0].as_str().unwrap().to_owned(), entry[1]["bytes"].as_u64().unwrap());
-        prop_assert_eq!(memory["by_name"].as_array().unwrap().iter().map(entry).collect::<BTreeMap<_, _>>(), expected);
-        prop_assert_eq!(&memory["at_end"]["bytes"], total(&live));
+        let budget = budget(&trace);
+        let ranked = ranking(&budget["at_peak"]["names"]).into_iter().map(|(name, bytes)| (name.to_owned(), bytes));
+        prop_assert_eq!(ranked.collect::<BTreeMap<_, _>>(), expected);
+        prop_assert_eq!(&budget["never_freed"]["bytes"], total(&live));
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::driver::{Driver, Stream};
 use super::pool::{self, Granted};
 use super::summary::{BudgetSummary, Failure, Summary};
-use crate::trace::{Action, Block, Budget, Kind, Ledger, Row, Tail};
+use crate::trace::{Action, Block, Budget, Kind, Ledger, Retries, Row, Tail};
 
 const LEGACY_STREAM: u64 = 1;
 const PER_THREAD_STREAM: u64 = 2;
@@ -37,17 +37,27 @@ pub struct Player {
     ledger: Ledger<Option<Granted>>,
     streams: HashMap<StreamName, Stream>,
     demands: BTreeMap<Budget, Demand>,
+    retries: Retries,
     summary: Summary,
 }
 
 impl Player {
     pub fn new(driver: Driver) -> Self {
         let summary = Summary { simulated: driver.is_simulated(), ..Summary::default() };
-        Self { driver, ledger: Ledger::new(), streams: HashMap::new(), demands: BTreeMap::new(), summary }
+        Self {
+            driver,
+            ledger: Ledger::new(),
+            streams: HashMap::new(),
+            demands: BTreeMap::new(),
+            retries: Retries::default(),
+            summary,
+        }
     }
 
     pub fn play(&mut self, row: &Row) -> Result<()> {
+        self.retries.watch(row);
         match row.action {
+            Action::Home => Ok(()),
             Action::Allocate => self.allocate(row),
             Action::Free => self.ledger.free(row).map_or(Ok(()), |block| {
                 self.summary.frees += 1;
@@ -84,6 +94,7 @@ impl Player {
         summary.cut_short = matches!(tail, Tail::Cut(_));
         let nothing = (summary.allocations == 0).then(|| "the trace has no allocations".to_owned());
         summary.warnings = mismatches.warnings().chain(tail.warning()).chain(nothing).collect();
+        summary.warnings.extend(self.retries.warning());
         Ok(summary)
     }
 

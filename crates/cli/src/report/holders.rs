@@ -5,11 +5,13 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
+use super::growth::SiteId;
+use super::keys::KeyId;
 use super::tally::{Epoch, Tally, Usage};
 use crate::trace::Row;
 
 const MAX_NAME_BYTES: usize = 256;
-const MAX_STACK_BYTES: usize = 4096;
+const MAX_STACK_BYTES: usize = 8192;
 /// What a holder costs beside its text, roughly.
 const OVERHEAD_BYTES: usize = 256;
 
@@ -43,7 +45,15 @@ pub fn size_class(size: u64) -> u8 {
     (u64::BITS - size.saturating_sub(1).leading_zeros()) as u8
 }
 
-fn clip(out: &mut String, text: &str, limit: usize) {
+/// As in "2 KiB to 4 KiB".
+pub fn size_range(class: u8) -> String {
+    let power = |bits: u8| {
+        format!("{} {}", 1 << (bits % 10), ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][usize::from(bits / 10)])
+    };
+    class.checked_sub(1).map_or("up to 1 B".into(), |below| format!("{} to {}", power(below), power(class)))
+}
+
+pub fn clip(out: &mut String, text: &str, limit: usize) {
     out.clear();
     let end = (0..=limit.min(text.len())).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
     out.push_str(&text[..end]);
@@ -58,39 +68,64 @@ pub struct HolderId(u32);
 /// Takes the blocks whose labels found no room.
 const OVERFLOW: HolderId = HolderId(0);
 
+/// Where a label's blocks are counted besides, so that its texts are looked up once.
+#[derive(Clone, Copy, Default)]
+pub struct Links {
+    /// Its scope, name and stack.
+    pub keys: [Option<KeyId>; 3],
+    pub site: SiteId,
+}
+
+pub struct Holder {
+    pub label: Rc<Label>,
+    pub tally: Tally,
+    /// `None` until its first block.
+    pub links: Option<Links>,
+}
+
+impl Holder {
+    fn new(label: Rc<Label>) -> Self {
+        Self { label, tally: Tally::default(), links: None }
+    }
+}
+
 pub struct Holders {
     ids: HashMap<Rc<Label>, HolderId>,
-    slots: Vec<(Rc<Label>, Tally)>,
+    slots: Vec<Holder>,
     vacant: Vec<HolderId>,
     new_labels_since_sweep: usize,
     pub overflowed: bool,
 }
 
-impl Holders {
-    pub fn new() -> Self {
+impl Default for Holders {
+    fn default() -> Self {
         let text = || "(too many labels)".to_owned();
         let overflow = Label { scope: text(), name: text(), stack: text(), ..Label::default() };
-        let slots = vec![(Rc::new(overflow), Tally::default())];
+        let slots = vec![Holder::new(Rc::new(overflow))];
         Self { ids: HashMap::new(), slots, vacant: Vec::new(), new_labels_since_sweep: 0, overflowed: false }
     }
+}
 
+impl Holders {
     /// `room` is the number of bytes that labels may still take, shared by all budgets.
-    pub fn add(&mut self, label: &Label, size: u64, now: Epoch, room: &mut usize) -> HolderId {
-        let id = self.ids.get(label).copied().unwrap_or_else(|| self.admit(label, now, room));
-        self.slots[id.0 as usize].1.add(size, now);
-        id
+    pub fn find(&mut self, label: &Label, now: Epoch, room: &mut usize) -> HolderId {
+        self.ids.get(label).copied().unwrap_or_else(|| self.admit(label, now, room))
     }
 
-    pub fn remove(&mut self, id: HolderId, size: u64, now: Epoch) {
-        self.slots[id.0 as usize].1.remove(size, now);
+    pub fn get(&mut self, id: HolderId) -> &mut Holder {
+        &mut self.slots[id.0 as usize]
     }
 
-    pub fn live(&self) -> impl Iterator<Item = (&Rc<Label>, Usage)> {
-        self.slots.iter().map(|(label, tally)| (label, tally.live)).filter(|(_, usage)| usage.blocks > 0)
+    pub fn live(&self) -> impl Iterator<Item = (&Label, Usage)> {
+        self.slots.iter().map(|it| (&*it.label, it.tally.live)).filter(|(_, usage)| usage.blocks > 0)
     }
 
-    pub fn at_peak(&self, now: Epoch) -> impl Iterator<Item = (&Rc<Label>, Usage)> {
-        self.slots.iter().map(move |(label, tally)| (label, tally.at_peak(now))).filter(|(_, usage)| usage.blocks > 0)
+    pub fn at_peak(&self, now: Epoch) -> impl Iterator<Item = (&Label, Usage)> {
+        self.slots.iter().map(move |it| (&*it.label, it.tally.at_peak(now))).filter(|(_, usage)| usage.blocks > 0)
+    }
+
+    pub fn keys_mut(&mut self) -> impl Iterator<Item = &mut KeyId> {
+        self.slots.iter_mut().filter_map(|it| it.links.as_mut()).flat_map(|links| links.keys.iter_mut().flatten())
     }
 
     fn admit(&mut self, label: &Label, now: Epoch, room: &mut usize) -> HolderId {
@@ -106,10 +141,10 @@ impl Holders {
         *room = left;
         let label = Rc::new(label.clone());
         let id = self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push(self.slots[0].clone());
+            self.slots.push(Holder::new(label.clone()));
             HolderId(self.slots.len() as u32 - 1)
         });
-        self.slots[id.0 as usize] = (label.clone(), Tally::default());
+        *self.get(id) = Holder::new(label.clone());
         self.ids.insert(label, id);
         id
     }
@@ -118,11 +153,11 @@ impl Holders {
     fn sweep(&mut self, now: Epoch, room: &mut usize) {
         self.new_labels_since_sweep = 0;
         self.ids.retain(|label, id| {
-            let tally = self.slots[id.0 as usize].1;
+            let tally = self.slots[id.0 as usize].tally;
             let matters = tally.live.blocks > 0 || tally.at_peak(now).blocks > 0;
             if !matters {
                 *room += label.cost();
-                self.slots[id.0 as usize].0 = self.slots[0].0.clone();
+                self.slots[id.0 as usize] = Holder::new(self.slots[0].label.clone());
                 self.vacant.push(*id);
             }
             matters

@@ -1,29 +1,36 @@
-//! Writes the analysis into the page, as JSON that the page's scripts draw.
+//! Writes the analyses into the page, as JSON that the page's scripts draw.
 
 use std::collections::HashMap;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::analysis::{Analysis, Failure, MAX_FAILURES, Memory};
-use super::holders::{Label, largest};
-use super::tally::Usage;
-use super::timeline::{Sample, Timeline};
+use super::analysis::Analysis;
+use super::call_sites::{Rule, frames};
+use super::figures::{BudgetFigures, MAX_ROWS};
+use super::holders::largest;
+use super::keys::{Facet, Key};
+use super::memory::Memory;
+use super::timeline::{Step, Timeline};
 use crate::trace::Budget;
 
 /// Leaves room under 10 MB for the scripts.
 const MAX_DATA_BYTES: usize = 9_000_000;
-const MAX_TABLE_ROWS: usize = 100;
 
-pub fn render(title: &str, analysis: &Analysis) -> String {
-    // The timelines alone always fit, so the tables give way when labels are very long.
-    let mut rows = MAX_TABLE_ROWS;
+/// Detail gives way until the page is small enough: so the analyses may be coarser afterwards.
+pub fn render(title: &str, analyses: &mut [Analysis], rule: &Rule) -> String {
+    let mut rows = MAX_ROWS;
     let data = loop {
         // With no `<` in it, nothing that a trace says can end the script element or open another.
-        let data = data(title, analysis, rows).to_string().replace('<', "\\u003c");
+        let data = data(title, analyses, rule, rows).to_string().replace('<', "\\u003c");
         if data.len() <= MAX_DATA_BYTES || rows == 0 {
             break data;
         }
         rows /= 2;
+        for memory in analyses.iter_mut().flat_map(|analysis| analysis.memories.values_mut()) {
+            memory.fold_keys(rows.max(memory.keys.weight / 2));
+            memory.timeline.halve();
+        }
     };
     format!(
         include_str!("../../page/report.html"),
@@ -33,78 +40,108 @@ pub fn render(title: &str, analysis: &Analysis) -> String {
         chart_library = include_str!("../../page/uplot/uPlot.iife.min.js"),
         script = concat!(
             include_str!("../../page/text.js"),
+            include_str!("../../page/view.js"),
+            include_str!("../../page/history.js"),
             include_str!("../../page/charts.js"),
+            include_str!("../../page/timeline.js"),
+            include_str!("../../page/controls.js"),
+            include_str!("../../page/rankings.js"),
+            include_str!("../../page/flame.js"),
+            include_str!("../../page/moment.js"),
             include_str!("../../page/tables.js"),
             include_str!("../../page/report.js"),
         ),
     )
 }
 
-fn data(title: &str, analysis: &Analysis, rows: usize) -> Value {
-    let memories: Vec<_> = analysis.memories.iter().map(|(budget, it)| memory(*budget, it, rows)).collect();
-    json!({
-        "title": title,
-        "version": env!("CARGO_PKG_VERSION"),
-        "events": analysis.events,
-        "duration": analysis.duration(),
-        "warnings": analysis.warnings,
-        "memories": memories,
-    })
+/// Each different frame once, with whether it is the program's own. A stack is a list of indices.
+struct Frames<'a> {
+    rule: &'a Rule,
+    indices: HashMap<String, usize>,
+    all: Vec<(String, bool)>,
 }
 
-fn memory(budget: Budget, memory: &Memory, rows: usize) -> Value {
-    let at_peak_by = |part: fn(&Label) -> &str| {
-        let mut groups = HashMap::<&str, Usage>::new();
-        for (label, usage) in memory.holders.at_peak(memory.epoch) {
-            *groups.entry(part(label)).or_default() += usage;
-        }
-        largest(groups, rows)
-    };
-    let unpooled = memory.holders.at_peak(memory.epoch).filter(|(label, _)| label.is_unpooled);
+impl Frames<'_> {
+    fn of(&mut self, stack: &str) -> Vec<usize> {
+        let index = |frame: std::borrow::Cow<str>| {
+            *self.indices.entry(frame.into()).or_insert_with_key(|frame| {
+                self.all.push((frame.clone(), self.rule.is_own(frame)));
+                self.all.len() - 1
+            })
+        };
+        frames(stack).map(index).collect()
+    }
+}
+
+fn data(title: &str, analyses: &[Analysis], rule: &Rule, rows: usize) -> Value {
+    let mut frames = Frames { rule, indices: HashMap::new(), all: Vec::new() };
+    let budgets = analyses.iter().flat_map(|analysis| analysis.memories.iter().map(move |memory| (analysis, memory)));
+    let memories: Value = budgets.map(|(of, (&budget, it))| memory(of, budget, it, &mut frames, rows)).collect();
+    let trace = |it: &Analysis| json!({ "name": it.name, "events": it.events, "duration": it.duration, "warnings": it.warnings });
+    let mut data = json!({
+        "title": title,
+        "version": env!("CARGO_PKG_VERSION"),
+        "traces": analyses.iter().map(trace).collect::<Value>(),
+        "frames": frames.all,
+    });
+    data["memories"] = memories;
+    data
+}
+
+fn memory(analysis: &Analysis, budget: Budget, memory: &Memory, frames: &mut Frames, rows: usize) -> Value {
     let sizes = memory.sizes.iter().map(|(class, it)| {
         let at_peak = it.tally.at_peak(memory.epoch);
         json!({ "size_class": class, "allocations": it.allocations, "at_peak": at_peak })
     });
-    let never_freed = largest(memory.holders.live().map(|(label, usage)| (&**label, usage)), rows);
-    let failures = memory.failures.iter().take(MAX_FAILURES * rows / MAX_TABLE_ROWS).map(failure);
-    json!({
-        "budget": budget.to_string(),
-        "peak": memory.peak,
-        "peak_held": memory.peak_held,
-        "at_peak": memory.total.at_peak(memory.epoch),
-        "unpooled_at_peak": unpooled.map(|(_, usage)| usage.bytes).sum::<u64>(),
-        "by_scope": at_peak_by(|label| &label.scope),
-        "by_name": at_peak_by(|label| &label.name),
-        "by_stack": at_peak_by(|label| &label.stack),
-        "sizes": sizes.collect::<Value>(),
-        "at_end": memory.total.live,
-        "never_freed": never_freed,
-        "failure_count": memory.failure_count,
-        "failures": failures.collect::<Value>(),
-        "timeline": timeline(&memory.timeline),
-    })
+    let never_freed = largest(memory.holders.live(), rows).into_iter().map(|(label, usage)| {
+        let (site, stack) = (frames.rule.site(&label.stack), frames.of(&label.stack));
+        json!({
+            "scope": label.scope, "name": label.name, "size_class": label.size_class, "call_site": site, "stack": stack,
+            "bytes": usage.bytes, "blocks": usage.blocks,
+        })
+    });
+    let never_freed: Value = never_freed.collect();
+    let key = |key: &Key| {
+        let stack = (key.facet == Facet::Stack).then(|| frames.of(&key.text));
+        json!([key.facet, key.title(), stack])
+    };
+    let keys: Value = memory.keys.all.iter().map(key).collect();
+    let mut all = json!(BudgetFigures::of(analysis, budget, memory, frames.rule, rows));
+    all["sizes"] = sizes.collect();
+    all["never_freed"]["holders"] = never_freed;
+    all["keys"] = keys;
+    all["timeline"] = json!(Columns::of(&memory.timeline));
+    all
 }
 
-fn failure(failure: &Failure) -> Value {
-    let holders: Vec<_> = failure.holders.iter().map(|(label, usage)| (&**label, usage)).collect();
-    json!({
-        "line": failure.line,
-        "size": failure.size,
-        "label": failure.label,
-        "state": failure.state,
-        "live_blocks": failure.live_blocks,
-        "holders": holders,
-    })
+/// One entry for each step.
+#[derive(Serialize)]
+struct Columns {
+    events_per_bucket: u64,
+    event: Vec<u64>,
+    time: Vec<u64>,
+    lasted: Vec<u64>,
+    live: Vec<u64>,
+    held: Vec<Option<u64>>,
+    /// The step to show from this one's end to the next one's start; -1 where nothing was dropped.
+    stand_in: Vec<i64>,
+    /// The key, the blocks and the bytes of each change, in one flat list.
+    changes: Vec<Vec<i64>>,
 }
 
-fn timeline(timeline: &Timeline) -> Value {
-    let samples = timeline.samples();
-    let column = |part: fn(&Sample) -> Option<u64>| samples.iter().map(part).collect::<Value>();
-    json!({
-        "events_per_bucket": timeline.samples_per_bucket,
-        "event": column(|sample| Some(sample.event)),
-        "time": column(|sample| Some(sample.time)),
-        "live": column(|sample| Some(sample.live)),
-        "held": column(|sample| sample.held),
-    })
+impl Columns {
+    fn of(timeline: &Timeline) -> Self {
+        let column = |part: fn(&Step) -> u64| timeline.steps().map(|(step, _)| part(step)).collect();
+        let changes = timeline.steps().map(|(_, all)| all.iter().flat_map(|it| [it.key.into(), it.blocks, it.bytes]));
+        Self {
+            events_per_bucket: timeline.samples_per_bucket(),
+            event: column(|step| step.sample.event),
+            time: column(|step| step.sample.time),
+            lasted: column(|step| step.lasted),
+            live: column(|step| step.sample.live),
+            held: timeline.steps().map(|(step, _)| step.sample.held).collect(),
+            stand_in: timeline.stand_ins().into_iter().map(|step| step.map_or(-1, |step| step as i64)).collect(),
+            changes: changes.map(Iterator::collect).collect(),
+        }
+    }
 }

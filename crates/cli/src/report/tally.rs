@@ -17,7 +17,7 @@ impl AddAssign for Usage {
     }
 }
 
-/// Counts a budget's new peaks.
+/// Counts a budget's new peaks, or other moments of which only the last will be asked about.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Epoch(pub u64);
 

@@ -12,14 +12,14 @@ pub struct Occurrences {
 }
 
 impl Occurrences {
-    fn note(&mut self, line: u64) {
+    pub(super) fn note(&mut self, line: u64) {
         if self.count == 0 {
             self.first_line = line;
         }
         self.count += 1;
     }
 
-    fn warning(self, what: &str) -> Option<String> {
+    pub(super) fn warning(self, what: &str) -> Option<String> {
         (self.count > 0).then(|| format!("{what}: {}, the first in line {}", self.count, self.first_line))
     }
 }

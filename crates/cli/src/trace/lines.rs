@@ -24,7 +24,7 @@ pub struct Lines {
     number: u64,
     ending: Ending,
     line: Vec<u8>,
-    /// Made from the first line that is split, whose separator holds for the whole file.
+    /// Made from the header, whose separator holds for the whole file.
     splitter: Option<Reader>,
     text: Vec<u8>,
     ends: Vec<usize>,
@@ -39,6 +39,10 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     pub fn count(&self) -> usize {
         self.ends.len()
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &'a [u8]> {
+        (0..self.count()).map(|index| self.field(index))
     }
 
     pub fn field(&self, index: usize) -> &'a [u8] {
@@ -91,6 +95,12 @@ impl Lines {
             }
         }
         Ok(false)
+    }
+
+    /// Splits a line that may be the header.
+    pub fn split_afresh(&mut self) -> Result<Record<'_>> {
+        self.splitter = None;
+        self.split()
     }
 
     pub fn split(&mut self) -> Result<Record<'_>> {

@@ -4,6 +4,7 @@ mod blocks;
 mod columns;
 mod ledger;
 mod lines;
+mod retries;
 mod row;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ pub use blocks::Block;
 use columns::Columns;
 pub use ledger::Ledger;
 use lines::{Ending, Lines};
+pub use retries::Retries;
 pub use row::{Action, Budget, Kind, Row};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -72,7 +74,7 @@ impl Trace {
         let mut lines = Lines::new(Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes)));
         ensure!(lines.advance().context("not a trace")?, "the file is empty");
         ensure!(lines.is_text(), "not text: a trace is CSV, plain or gzipped, so unpack any other archive first");
-        let columns = Columns::from_header(&mut lines).with_context(|| format!("line {}", lines.number()))?;
+        let columns = Columns::find(&mut lines)?;
         Ok(Self { lines, columns })
     }
 
@@ -80,7 +82,8 @@ impl Trace {
     pub fn for_each(mut self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<Tail> {
         while self.lines.advance()? {
             let (line, ending) = (self.lines.number(), self.lines.ending());
-            let row = match (self.columns.fields(&mut self.lines).and_then(|f| Row::parse(line, &f)), ending) {
+            let fields = self.columns.fields(&mut self.lines);
+            let row = match (fields.and_then(|fields| Row::parse(line, &fields, self.columns.is_early_rmm)), ending) {
                 (_, Ending::Cut) | (Err(_), Ending::EndOfFile) => return Ok(Tail::Cut(line)),
                 (Err(error), Ending::LineBreak) => bail!("line {line}: {error}"),
                 (Ok(row), _) => row,

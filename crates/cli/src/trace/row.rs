@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 
@@ -14,6 +15,8 @@ pub enum Action {
     Allocate,
     Free,
     Failure,
+    /// The block's spilled bytes are on the device now.
+    Home,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,8 +47,15 @@ impl fmt::Display for Budget {
     }
 }
 
-const ACTIONS: [(&str, Action); 3] =
-    [("allocate", Action::Allocate), ("free", Action::Free), ("allocate failure", Action::Failure)];
+const ACTIONS: [(&str, Action); 4] = [
+    ("allocate", Action::Allocate),
+    ("free", Action::Free),
+    ("allocate failure", Action::Failure),
+    ("home", Action::Home),
+];
+/// A `Realloc` row has one address, so the block that it replaced is known only if that was the same.
+const EARLY_RMM_ACTIONS: [(&str, Action); 3] =
+    [("Alloc", Action::Allocate), ("Realloc", Action::Allocate), ("Free", Action::Free)];
 const KINDS: [(&str, Kind); 6] = [
     ("device", Kind::Device),
     ("managed", Kind::Managed),
@@ -60,6 +70,7 @@ pub struct Row<'a> {
     pub line: u64,
     pub thread: &'a [u8],
     time: &'a [u8],
+    seconds: &'a [u8],
     pub action: Action,
     pub pointer: u64,
     pub size: u64,
@@ -72,21 +83,25 @@ pub struct Row<'a> {
     pub held: Option<u64>,
     stack: &'a [u8],
     unpooled: &'a [u8],
+    reason: &'a [u8],
+    /// The bytes of a new block that lie in host memory.
+    pub spilled: u64,
 }
 
 impl<'a> Row<'a> {
-    pub(super) fn parse(line: u64, fields: &Fields<'a>) -> Result<Self> {
-        if fields[Column::Action].eq_ignore_ascii_case(b"action") {
+    pub(super) fn parse(line: u64, fields: &Fields<'a>, is_early_rmm: bool) -> Result<Self> {
+        if fields[Column::Action].eq_ignore_ascii_case(if is_early_rmm { b"event type" } else { b"action" }) {
             bail!("a second header: traces that were joined cannot be read as one");
         }
         let given = |column| !fields[column].is_empty();
         let kind = if given(Column::Kind) { word(fields, Column::Kind, &KINDS)? } else { Kind::Device };
         let on_device = matches!(kind, Kind::Device | Kind::Managed | Kind::Array);
-        let row = Self {
+        let mut row = Self {
             line,
             thread: fields[Column::Thread],
             time: fields[Column::Time],
-            action: word(fields, Column::Action, &ACTIONS)?,
+            seconds: fields[Column::Seconds],
+            action: word(fields, Column::Action, if is_early_rmm { &EARLY_RMM_ACTIONS } else { &ACTIONS })?,
             pointer: address(fields, Column::Pointer)?,
             size: bytes(fields, Column::Size)?,
             stream: if given(Column::Stream) { address(fields, Column::Stream)? } else { 0 },
@@ -97,9 +112,14 @@ impl<'a> Row<'a> {
             held: given(Column::Held).then(|| bytes(fields, Column::Held)).transpose()?,
             stack: fields[Column::Stack],
             unpooled: fields[Column::Unpooled],
+            reason: fields[Column::Reason],
+            spilled: if given(Column::Spilled) { bytes(fields, Column::Spilled)? } else { 0 },
         };
         let lacks_pointer = row.action == Action::Allocate && row.pointer == 0 && row.size > 0;
-        ensure!(!lacks_pointer, "an allocation of {} bytes has a null Pointer", row.size);
+        if lacks_pointer {
+            ensure!(is_early_rmm, "an allocation of {} bytes has a null Pointer", row.size);
+            row.action = Action::Failure;
+        }
         Ok(row)
     }
 
@@ -128,8 +148,18 @@ impl<'a> Row<'a> {
         text(self.stack)
     }
 
+    /// Why a request failed.
+    pub fn reason(&self) -> Cow<'a, str> {
+        text(self.reason)
+    }
+
     /// Microseconds since midnight, if the row has a time. Only the timeline needs it, so it is parsed on demand.
     pub fn time(&self) -> Result<Option<u64>> {
+        if !self.seconds.is_empty() {
+            let seconds = text(self.seconds).parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+            let seconds = seconds.ok_or_else(|| invalid(Column::Time, self.seconds, "a number of seconds"))?;
+            return Ok(Some(((seconds.as_nanos() + 500) / 1000) as u64));
+        }
         let parse = || {
             let mut parts = self.time.splitn(4, |byte| b":.,".contains(byte));
             let mut next = |limit| number(parts.next()?, 10).filter(|&value| value < limit);

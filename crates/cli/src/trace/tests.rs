@@ -37,7 +37,8 @@ fn a_trace_reads_the_same_however_it_was_kept() {
     assert_eq!((clean.0.len(), clean.1), (18, Tail::Whole));
     let (header, rows) = SAMPLE.split_once('\n').unwrap();
     let each_line = |change: fn(&str) -> String| SAMPLE.lines().map(|line| change(line) + "\n").collect::<String>();
-    let forms: [(&str, Vec<u8>); 10] = [
+    let forms: [(&str, Vec<u8>); 11] = [
+        ("titles", format!("Run 7; \"final\n\nrecorded on,Tuesday\n{SAMPLE}").into()),
         ("CRLF", SAMPLE.replace('\n', "\r\n").into()),
         ("BOM", format!("\u{feff}{SAMPLE}").into()),
         ("UTF-16", format!("\u{feff}{SAMPLE}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
@@ -100,6 +101,9 @@ fn a_wrong_file_is_refused_at_its_first_line() {
     assert_eq!(refusal(""), "the file is empty");
     assert_eq!(refusal("\u{feff}\r\n"), "the file is empty");
     assert!(refusal("name,age\nx,1\n").starts_with("line 1: not a trace's header: it has no Action column"));
+    assert!(refusal("title\nAction,Pointer\n").starts_with("line 2: not a trace's header: it has no Size column"));
+    assert!(refusal(format!("1,0:0:0,allocate,0x10,256,0\n{HEADER}")).starts_with("line 1: not a trace's header"));
+    assert!(refusal("title\n".repeat(11) + HEADER).starts_with("line 1: not a trace's header"));
     assert!(refusal("Action,Pointer,Size,size\n").contains("two columns are named Size"));
     assert!(refusal(SAMPLE.replace('\n', "\r")).contains("carriage return"));
 }
