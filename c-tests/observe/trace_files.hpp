@@ -24,6 +24,7 @@ enum Column {
   Held,
   Stack,
   Unpooled,
+  Reason,
   Spilled,
   columns
 };
@@ -50,7 +51,7 @@ inline std::vector<Row> read_trace(const std::string &path) {
   std::ifstream file(path);
   std::string line;
   CHECK(std::getline(file, line));
-  CHECK(line == "Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled,Spilled");
+  CHECK(line == "Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled,Reason,Spilled");
   std::vector<Row> rows;
   while (std::getline(file, line)) {
     CHECK(!file.eof());

@@ -47,6 +47,9 @@ CASE(trace_has_a_row_for_each_event, "sim gpu") {
   CHECK_TEXT(join(rows[1], Action, Scope), "allocate," + hex(named) + ",77," + hex(stream) + ",,pinned," + label);
   CHECK_TEXT(join(rows[2], Action, Kind), "allocate failure,(nil),18446744073709551615,0,0,device");
   CHECK_TEXT(join(rows[3], Action, Held), "allocate failure,(nil),5,0,,device,,," + held);
+  CHECK_CONTAINS(rows[2][Reason].c_str(), "out of memory");
+  CHECK_CONTAINS(rows[3][Reason].c_str(), "60");
+  CHECK_TEXT(rows[0][Reason], "");
   CHECK_TEXT(join(rows[4], Action, Size), "free," + hex(plain) + ",1000");
   CHECK_TEXT(join(rows[5], Action, Scope), "free," + hex(named) + ",77,0,,pinned," + label);
 

@@ -20,6 +20,10 @@ def record(trace, *arguments, flags=(), python=sys.executable):
         return [(int(row["Size"]), row["Stack"]) for row in csv.DictReader(file) if row["Action"] == "allocate"]
 
 
+def report(*arguments):
+    return subprocess.run([COMMAND, "report", *arguments], capture_output=True, text=True, check=True).stdout
+
+
 def frame(function, program, remark):
     """How a stack shows the line of `program` that ends in this comment."""
     lines = program.read_text(encoding="utf-8").splitlines()
@@ -37,7 +41,6 @@ def check_the_leak_is_found(trace, flags):
         assert len(passes) >= steps
         assert all(frame("train", LEAKING_LOOP, "the backward pass") in stack for stack in passes)
 
-    report = subprocess.run([COMMAND, "report", trace, "--json"], capture_output=True, check=True)
-    first, *_ = json.loads(report.stdout)["budgets"][0]["growing"]
+    first, *_ = json.loads(report(trace, "--json"))["budgets"][0]["growing"]
     assert first["call_site"] == leak
     assert 0.9 * steps * mib <= first["bytes"] >> 20 <= steps * mib

@@ -66,7 +66,12 @@ pub fn is_observed() -> bool {
 ///
 /// The event's own tag is filled in from `tag` only if a callback is to see it.
 pub fn emit(event: Event, tag: &Tag) {
-    trace::log(&event, tag);
+    emit_with_reason(event, tag, "");
+}
+
+/// The trace says why a request failed.
+pub fn emit_with_reason(event: Event, tag: &Tag, reason: &str) {
+    trace::log(&event, tag, reason);
     emit_deferred();
     call_back(event, tag);
 }
@@ -76,7 +81,7 @@ static DEFERRED: PerProcess<SpinLock<Vec<(Event, Tag)>, rank::Leaf>> = PerProces
 
 /// For where a user's code may not run. The callback hears of it before the next event, or at `emit_deferred`.
 pub fn emit_under_lock(event: Event, tag: &Tag) {
-    trace::log(&event, tag);
+    trace::log(&event, tag, "");
     if callbacks::EVENT.is_set() {
         DEFERRED.get().lock().push((event, tag.clone()));
     }

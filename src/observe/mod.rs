@@ -13,6 +13,6 @@ pub mod trace;
 mod unpooled;
 
 pub use counters::{Counters, Stats, ThreadCounters};
-pub use event::{Action, Event, emit, emit_deferred, emit_under_lock, is_observed};
+pub use event::{Action, Event, emit, emit_deferred, emit_under_lock, emit_with_reason, is_observed};
 pub use labels::{Change, Label, LastingTag, LastingText, Tag, Usage};
 pub use unpooled::{Unpooled, UnpooledCounters};

@@ -25,7 +25,8 @@ function rankList(entries, sum, style, item) {
     const restRow = sum != null && rest.bytes !== 0 ? rankRow("div.rank.rest", label, rest, style) : label[1];
     list.replaceChildren(...[...shown.map(item), restRow].filter(Boolean).map((row) => element("li", row)));
   };
-  fill(FIRST_RANKS);
+  // A row for the rest is no shorter than the one entry that it would hide.
+  fill(FIRST_RANKS + (entries.length === FIRST_RANKS + 1));
   return list;
 }
 

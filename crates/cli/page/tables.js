@@ -45,10 +45,10 @@ function growthTable(gains, show) {
     element("b", signed(gain.bytes)),
     count(gain.rises),
     moment(gain.began),
-    gain.still_rising ? "still rising" : moment(gain.last_rose),
+    gain.still_rising ? "the end" : moment(gain.last_rose),
     button("Show", () => show(gain.began.event - 1, gain.last_rose.event)),
   ]);
-  return table(["Call site", "#Grew by", "#Rises", "#Began", "#Ended", "#"], rows);
+  return table(["Call site", "#Grew by", "#Rises", "#Began", "#Until", "#"], rows);
 }
 
 function keptTable(gains) {

@@ -176,7 +176,7 @@ fn a_bare_trace_is_shown_by_event_and_size(browser: &Path) {
 
 fn a_click_shows_a_moment_and_a_drag_what_grew(browser: &Path) {
     let mut page = Page::open(browser, &[&programs::leak(1.0)]);
-    page.shows("#growing", &["log +400 MiB 40 500 ms still rising"]);
+    page.shows("#growing", &["log +400 MiB 40 500 ms the end"]);
     page.drag(10.25 / 40.0, 10.25 / 40.0);
     page.shows("#moment", &["Live at 10.2", "load 1.95 GiB", "step 1 GiB", "log 100 MiB"]);
     page.drag(10.75 / 40.0, 30.75 / 40.0);

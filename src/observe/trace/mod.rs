@@ -22,6 +22,7 @@ use crate::base::sync::Mutex;
 use crate::base::{Address, Code, Error, PerProcess, Result, SpinLock, rank, spawn_quietly};
 use crate::options::{TRACE, TRACE_STACKS};
 use file::TraceFile;
+use row::Notes;
 
 const GATHERING: Duration = Duration::from_millis(1);
 /// So many rows in a burst are written one by one. After that, one for each `GATHERING` that passes.
@@ -61,22 +62,29 @@ struct Tracer {
 
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 
-pub(super) fn log(event: &Event, tag: &Tag) {
+pub(super) fn log(event: &Event, tag: &Tag, reason: &str) {
     if TRACE.is_on() {
-        append(event, None, tag, if event.action == Action::Free { "" } else { stack() });
+        let stack = if event.action == Action::Free { "" } else { stack() };
+        append(event, tag, Notes { stack, unpooled: None, reason });
     }
 }
 
 /// Only the trace hears of unpooled memory: a callback would take its number for a block.
 pub fn log_unpooled(event: &Event, what: Unpooled, tag: &Tag, stack: &str) {
     if TRACE.is_on() {
-        append(event, Some(what), tag, stack);
+        append(event, tag, Notes { stack, unpooled: Some(what), reason: "" });
+    }
+}
+
+pub fn log_unpooled_failure(event: &Event, what: Unpooled, tag: &Tag, error: &Error) {
+    if TRACE.is_on() {
+        append(event, tag, Notes { stack: stack(), unpooled: Some(what), reason: error.message() });
     }
 }
 
 pub fn log_home(event: &Event, tag: &Tag) {
     if TRACE.is_on() {
-        append(event, None, tag, "");
+        append(event, tag, Notes::default());
     }
 }
 
@@ -85,7 +93,7 @@ pub fn stack() -> &'static str {
     if TRACE.is_on() && TRACE_STACKS.is_on() { Stack::capture().text() } else { "" }
 }
 
-fn append(event: &Event, unpooled: Option<Unpooled>, tag: &Tag, stack: &str) {
+fn append(event: &Event, tag: &Tag, notes: Notes) {
     let is_request = matches!(event.action, Action::Allocate | Action::Failure);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let tracer = TRACER.get();
@@ -107,7 +115,7 @@ fn append(event: &Event, unpooled: Option<Unpooled>, tag: &Tag, stack: &str) {
         return;
     }
     let is_first = queue.rows.is_empty();
-    figures.append_row(&mut queue.rows, tag, stack, unpooled);
+    figures.append_row(&mut queue.rows, tag, notes);
     let is_affordable = queue.paid_until < now + GATHERING * BURST;
     if is_affordable {
         queue.paid_until = queue.paid_until.max(now) + GATHERING;
@@ -180,7 +188,7 @@ pub fn begin_late(pattern: &str, list_live: impl FnOnce() -> Vec<(Event, Tag)>) 
     for (event, tag) in &live {
         let mut figures = row::Figures::default();
         figures.fill(event, now);
-        figures.append_row(&mut output.rows, tag, "", None);
+        figures.append_row(&mut output.rows, tag, Notes::default());
     }
     output.file.write(&std::mem::take(&mut output.rows));
     let listed = live.iter().map(|(event, _)| event.address).collect();

@@ -9,7 +9,16 @@ use crate::base::{Bytes, ForeignLock, fork_count};
 use crate::observe::{Action, Event, Tag, Unpooled};
 
 pub const HEADER: &[u8] =
-    b"Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled,Spilled\n";
+    b"Thread,Time,Action,Pointer,Size,Stream,Device,Kind,Name,Scope,Held,Stack,Unpooled,Reason,Spilled\n";
+
+/// The columns that most rows leave empty.
+#[derive(Clone, Copy, Default)]
+pub struct Notes<'a> {
+    pub stack: &'a str,
+    pub unpooled: Option<Unpooled>,
+    /// Why a request failed.
+    pub reason: &'a str,
+}
 
 /// The columns of bounded length, made before the queue is locked.
 pub struct Figures {
@@ -17,7 +26,7 @@ pub struct Figures {
     length: usize,
     /// Where Name and Scope go.
     gap: usize,
-    /// Where Stack and Unpooled go.
+    /// Where the notes go.
     second_gap: usize,
 }
 
@@ -57,7 +66,7 @@ impl Figures {
         }
     }
 
-    pub fn append_row(&self, rows: &mut Vec<u8>, tag: &Tag, stack: &str, unpooled: Option<Unpooled>) {
+    pub fn append_row(&self, rows: &mut Vec<u8>, tag: &Tag, Notes { stack, unpooled, reason }: Notes) {
         rows.extend_from_slice(&self.bytes[..self.gap]);
         append_text(rows, tag.name());
         rows.push(b',');
@@ -66,6 +75,8 @@ impl Figures {
         append_text(rows, stack);
         rows.push(b',');
         rows.extend_from_slice(unpooled.map_or("", Unpooled::name).as_bytes());
+        rows.push(b',');
+        append_text(rows, reason);
         rows.extend_from_slice(&self.bytes[self.second_gap..self.length]);
         rows.push(b'\n');
     }
@@ -172,9 +183,9 @@ mod tests {
         };
         let (mut figures, mut row) = (Figures::default(), Vec::new());
         figures.fill(&event, Duration::from_micros(7_000_042));
-        figures.append_row(&mut row, &Tag::default(), "f < main", None);
+        figures.append_row(&mut row, &Tag::default(), Notes { stack: "f < main", ..Notes::default() });
         let end =
-            format!("07.000042,allocate,{most:#x},{most},{most:#x},63,write-combined,,,{most},f < main,,{most}\n");
+            format!("07.000042,allocate,{most:#x},{most},{most:#x},63,write-combined,,,{most},f < main,,,{most}\n");
         assert!(String::from_utf8(row).unwrap().ends_with(&end));
     }
 }

@@ -6,7 +6,7 @@ use super::request::{Placed, Request};
 use super::tuned;
 use crate::base::{ALIGNMENT, Addr, Address, Bytes, Code, Error, Kind, Result, Size, rank};
 use crate::driver::{ArrayShape, driver};
-use crate::observe::{self, Action, Tag, callbacks, labels};
+use crate::observe::{self, Tag, callbacks, labels};
 use crate::options;
 use crate::pool::backing::whole;
 use crate::pool::contexts::binding::device_or_current;
@@ -59,8 +59,9 @@ pub fn allocate_array(shape: ArrayShape, request: &Request) -> Result<Address> {
 pub fn allocate_pitched(request: &Request, height: u64) -> Result<(Address, Bytes)> {
     let pitch = request.size.checked_next_multiple_of(ALIGNMENT.0);
     let (pitch, size) = pitch.and_then(|pitch| Some((pitch, pitch.checked_mul(height)?))).ok_or_else(|| {
-        Request { size: Bytes::MAX, ..*request }.emit_unplaced(&request.tag_of_refusal());
-        Error::new(Code::OUT_OF_MEMORY, format!("{height} rows of {} bytes overflow a size", request.size))
+        let error = Error::new(Code::OUT_OF_MEMORY, format!("{height} rows of {} bytes overflow a size", request.size));
+        Request { size: Bytes::MAX, ..*request }.emit_unplaced(&request.tag_of_refusal(), &error);
+        error
     })?;
     Ok((allocate(&Request { size, ..*request })?, pitch))
 }
@@ -74,7 +75,7 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
     }
     // A context's first use takes a little memory too.
     let placed = with_their_help(|| device_or_current(request.device).ok(), || request.place());
-    let placed = placed.inspect_err(|_| request.emit_unplaced(tag))?;
+    let placed = placed.inspect_err(|error| request.emit_unplaced(tag, error))?;
     let need = request.need(source, &placed)?;
     let (pool, kind) = (placed.pool, need.kind());
     let graph = placed.order.as_ref().and_then(Order::graph).filter(|_| !is_uncached(kind));
@@ -86,9 +87,7 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
         pool.lock().counters(kind).failures += 1;
     }
     if observe::is_observed() {
-        let failure = (Action::Failure, (Addr(0), Size::ZERO));
-        let (action, block) = allocated.as_ref().map_or(failure, |&it| (Action::Allocate, it));
-        Request { kind, ..*request }.emit(action, block, pool.account(kind).device(), tag);
+        Request { kind, ..*request }.emit(allocated.as_ref().copied(), pool.account(kind).device(), tag);
     }
     allocated.map(|(address, _)| address.0)
 }

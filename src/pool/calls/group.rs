@@ -40,9 +40,10 @@ impl Group {
         let (size, limit) = (Size(request.size), self.limit);
         let membership = self.members.admit(size, limit).map_err(|held| {
             let tag = request.tag_of_refusal();
-            request.emit_unplaced(&tag);
             let message = format!("out of memory: {size}{tag} would pass the group's limit of {limit}; it has {held}");
-            Error::new(Code::OUT_OF_MEMORY, message)
+            let error = Error::new(Code::OUT_OF_MEMORY, message);
+            request.emit_unplaced(&tag, &error);
+            error
         })?;
         let address = Addr(allocate(request)?);
         if address != Addr(0) {

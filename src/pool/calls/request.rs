@@ -1,7 +1,7 @@
 //! What a caller asks for, and its translation into the pool's terms.
 
 use super::process::start;
-use crate::base::{ALIGNMENT, Addr, Bytes, Device, Kind, MAX_SIZE, Result, Size, invalid};
+use crate::base::{ALIGNMENT, Addr, Bytes, Device, Error, Kind, MAX_SIZE, Result, Size, invalid};
 use crate::driver::StreamHandle;
 use crate::observe::{self, Action, Event, Tag, labels};
 use crate::options;
@@ -139,21 +139,25 @@ impl Request<'_> {
         Tag { name: labels::name(self.name).unwrap_or_default(), scope: local::scope() }
     }
 
-    /// Tells observers what became of it.
-    pub(super) fn emit(&self, action: Action, (address, spilled): (Addr, Size), device: Option<Device>, tag: &Tag) {
+    /// Tells observers what became of it: its address and spilled bytes, or its error.
+    pub(super) fn emit(&self, outcome: std::result::Result<(Addr, Size), &Error>, device: Option<Device>, tag: &Tag) {
+        let (action, (address, spilled), reason) = match outcome {
+            Ok(block) => (Action::Allocate, block, ""),
+            Err(error) => (Action::Failure, (Addr(0), Size::ZERO), error.message()),
+        };
         let Request { size, stream, kind, .. } = *self;
         let account = Account::of(kind, device.or(Some(Device(0))));
         let held_bytes = budgets().find(|budget| budget.account == account).map_or(0, |budget| budget.held().0);
         let event = Event::new(action, address.0, size, (kind, device), held_bytes);
-        observe::emit(Event { stream, spilled_bytes: spilled.0.min(size), ..event }, tag);
+        observe::emit_with_reason(Event { stream, spilled_bytes: spilled.0.min(size), ..event }, tag, reason);
     }
 
     /// Tells observers of a failure that came before a pool was found.
-    pub(super) fn emit_unplaced(&self, tag: &Tag) {
+    pub(super) fn emit_unplaced(&self, tag: &Tag, error: &Error) {
         start();
         if observe::is_observed() {
             let device = (!self.kind.is_host()).then(|| device_or_current(self.device).ok()).flatten();
-            self.emit(Action::Failure, (Addr(0), Size::ZERO), device, tag);
+            self.emit(Err(error), device, tag);
         }
     }
 }

@@ -67,10 +67,10 @@ pub fn reserve(budget: &'static Budget, what: Unpooled, size: Size) -> Result<Ch
             break;
         }
     }
-    reserved.inspect_err(|_| {
+    reserved.inspect_err(|error| {
         blame_limit(budget, size);
         let tag = Tag { name: None, scope: local::scope() };
-        trace::log_unpooled(&event(Action::Failure, budget, what.kind(), 0, size), what, &tag, trace::stack());
+        trace::log_unpooled_failure(&event(Action::Failure, budget, what.kind(), 0, size), what, &tag, error);
     })
 }
 
