@@ -102,6 +102,12 @@ struct CUarray_st;  /* what CUarray points to; a cudaArray_t can be cast to it *
 #define POOL_NO_SPILL 8
 
 /**
+ * Request flag, for a caller that can make room and then asks again without it: where the block would spill, the request
+ * fails, and no callback, counter or trace hears of that.
+ */
+#define POOL_SPILL_LATER 16
+
+/**
  * Limit on the bytes held from the driver. A request that would pass it fails.
  */
 #define POOL_LIMIT_HELD 0
@@ -233,7 +239,7 @@ typedef struct pool_request_t {
   pool_kind kind;
   int device;
   /**
-   * `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`, `POOL_NO_SPILL`.
+   * `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`, `POOL_NO_SPILL`, `POOL_SPILL_LATER`.
    */
   uint32_t flags;
   /**

@@ -224,7 +224,7 @@ CASE(spill_fails_as_usual_when_the_host_runs_out, "sim backings recent") {
   setenv("CUDAPOOL_SIM_PINNED_MEMORY", "16M", 1);
   open_small_card();
   refuse(limit + 18 * MiB, "It cannot spill");
-  CHECK_EQ(device_stats().held_bytes, 0);
+  CHECK_EQ(device_stats().held_bytes + device_stats().host_page_bytes, 0);
   give(take(limit + 16 * MiB));
   check_all_is_back();
 }
@@ -308,4 +308,82 @@ CASE(peers_reach_spilled_blocks, "sim recent") {
   CHECK_EQ(bring_home(), 0);
   touch_from_peer(plain, 2 * limit);
   touch_from_peer(ordered, 8 * MiB);
+}
+
+CASE(spill_gives_the_cache_to_a_block_that_could_never_fit, "sim gpu backings recent") {
+  open_small_card("8M");
+  give(take(60 * MiB));
+  take(limit + 6 * MiB);
+  CHECK_EQ(spilled(), 6 * MiB);
+}
+
+CASE(capture_reuses_what_spilled_in_it, "sim gpu backings recent") {
+  open_small_card("16M");
+  take(limit);
+  const cu::Stream stream = new_stream(), branch = new_stream();
+  void *const result = take(KiB);
+  OK(cu::StreamBeginCapture(stream, cu::capture_global));
+  follow(branch, stream);
+  for (int round = 0; round < 20; round++) {
+    const cu::Stream on = round % 3 ? stream : branch;
+    void *const scratch = take_on(on, 8 * MiB - round * KiB);
+    fill(scratch, round, 7 * MiB, on);
+    OK(cu::MemcpyAsync(static_cast<char *>(result) + round, scratch, 1, on));
+    OK(pool_free_async(scratch, on));
+  }
+  follow(stream, branch);
+  OK(cu::GraphLaunch(finish_capture(stream), stream));
+  for (int round = 0; round < 20; round++) CHECK(holds(static_cast<char *>(result) + round, round, 1, stream));
+}
+
+CASE(spill_that_is_put_off_is_no_failure, "sim gpu recent") {
+  open_small_card();
+  void *block;
+  const pool_request_t wanted = request(POOL_KIND_DEVICE, 2 * limit, POOL_SPILL_LATER);
+  REFUSED(pool_allocate(&block, &wanted, nullptr), POOL_ERROR_OUT_OF_MEMORY);
+  CHECK_EQ(device_stats().failures, 0);
+  OK(pool_set_option("SPILL", "0"));
+  REFUSED(pool_allocate(&block, &wanted, nullptr), POOL_ERROR_OUT_OF_MEMORY);
+  CHECK_EQ(device_stats().failures, 1);
+}
+
+CASE(idle_host_pages_give_way, "sim recent") {
+  setenv("CUDAPOOL_SIM_PINNED_MEMORY", "32M", 1);
+  cu::want_two_devices();
+  for (int device : {0, 1}) {
+    cu::open(device);
+    set_limit(POOL_LIMIT_HELD, limit);
+    OK(pool_set_option("SPILL", "32M"));
+    give(take(limit + 30 * MiB));
+  }
+  give(take_pinned(8 * MiB));
+}
+
+CASE(lowered_spill_holds_once_its_blocks_are_freed, "sim gpu recent") {
+  open_small_card();
+  void *const block = take(2 * limit);
+  OK(pool_set_option("SPILL", "0"));
+  check_usable(block, 2 * limit);
+  give(block);
+  CHECK_EQ(device_stats().host_page_bytes, 0);
+}
+
+CASE(spill_outlasts_a_passing_refusal, "sim recent") {
+  open_small_card();
+  take(limit + 2 * MiB);
+  sim::fail("cuMemCreate", 1, POOL_ERROR_NOT_SUPPORTED, sim::for_good);
+  refuse(2 * MiB, "It cannot spill");
+  sim::clear_faults();
+  take(2 * MiB);
+}
+
+CASE(block_that_fails_to_come_home_keeps_its_bytes, "sim recent") {
+  open_small_card();
+  void *const block = take(limit + 8 * MiB);
+  stamp(block, limit + 8 * MiB);
+  set_limit(POOL_LIMIT_HELD, POOL_UNLIMITED);
+  // The first is for the copy.
+  sim::fail("cuMemSetAccess", 2, POOL_ERROR_OUT_OF_MEMORY, 3);
+  CHECK_EQ(bring_home(), 0);
+  check_stamps(block, limit + 8 * MiB);
 }

@@ -44,7 +44,7 @@ pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stre
   const DeviceGuard guard(device, DeviceGuard::Context::any);
   pool_request_t request = POOL_REQUEST_INIT;
   request.size = size;
-  request.flags = POOL_STREAM_ORDERED | (may_spill ? 0 : POOL_NO_SPILL);
+  request.flags = POOL_STREAM_ORDERED | (may_spill ? 0 : POOL_SPILL_LATER);
   if (!guard.entered()) {
     // The pool meets the same obstacle as the guard, and puts it into words.
     request.device = device;

@@ -47,10 +47,7 @@ class Allocator:
         self.pointer_type = cuda.MemoryPointer
 
     def recover(self, size: int, refusal: int) -> Any:
-        """Makes room and tries again, as CuPy's own pool does. Only the last try may spill.
-
-        Returns a `MemoryPointer`, or raises.
-        """
+        """Makes room and tries again, as CuPy's own pool does. Returns a `MemoryPointer`, or raises."""
         for collects in (False, True):
             if refusal not in (_OVER_LIMIT, OutOfMemoryError.status):
                 break
@@ -58,7 +55,8 @@ class Allocator:
                 # Arrays in reference cycles may be holding the memory.
                 gc.collect()
             self._pool._make_room()
-            result = cupy_library().cupy_take(size, collects)
+            # A collection for every array of a peak would take longer than the spilling.
+            result = cupy_library().cupy_take(size, collects or stats(self.get_device()).spilled_bytes > 0)
             if not isinstance(result, int):
                 return result
             refusal = result

@@ -19,7 +19,7 @@ pub(super) unsafe fn with_request<T>(
 ) -> Result<T> {
     // SAFETY: passed on from the caller.
     let (request, stream) = unsafe { (input(request, "request")?, boundary::stream(stream)) };
-    if request.flags & !(POOL_STREAM_ORDERED | POOL_ZERO | POOL_EXCLUSIVE | POOL_NO_SPILL) != 0
+    if request.flags & !(POOL_STREAM_ORDERED | POOL_ZERO | POOL_EXCLUSIVE | POOL_NO_SPILL | POOL_SPILL_LATER) != 0
         || request.reserved != [0; 4]
     {
         return Err(invalid("the request has unknown flags or reserved fields set: start from POOL_REQUEST_INIT"));
@@ -37,6 +37,7 @@ pub(super) unsafe fn with_request<T>(
         zero: request.flags & POOL_ZERO != 0,
         exclusive: request.flags & POOL_EXCLUSIVE != 0,
         no_spill: request.flags & POOL_NO_SPILL != 0,
+        spill_later: request.flags & POOL_SPILL_LATER != 0,
         driver_flags: request.driver_flags,
     })
 }

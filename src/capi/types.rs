@@ -42,6 +42,9 @@ pub const POOL_ZERO: u32 = 2;
 pub const POOL_EXCLUSIVE: u32 = 4;
 /// Request flag: fail rather than spill to host memory.
 pub const POOL_NO_SPILL: u32 = 8;
+/// Request flag, for a caller that can make room and then asks again without it: where the block would spill, the request
+/// fails, and no callback, counter or trace hears of that.
+pub const POOL_SPILL_LATER: u32 = 16;
 
 /// Limit on the bytes held from the driver. A request that would pass it fails.
 pub const POOL_LIMIT_HELD: c_int = 0;
@@ -107,7 +110,7 @@ pub struct pool_request_t {
     pub name: *const c_char,
     pub kind: pool_kind,
     pub device: c_int,
-    /// `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`, `POOL_NO_SPILL`.
+    /// `POOL_STREAM_ORDERED`, `POOL_ZERO`, `POOL_EXCLUSIVE`, `POOL_NO_SPILL`, `POOL_SPILL_LATER`.
     pub flags: u32,
     /// `cudaHostAlloc`'s flags for the pinned kinds; `cudaMallocManaged`'s for managed memory, where 0 means global.
     pub driver_flags: u32,

@@ -71,8 +71,9 @@ fn the_limit_decides_whether_a_job_fits() {
 #[test]
 fn spilling_covers_what_the_limit_lacks_even_if_this_host_could_not() {
     let spilling = replay(OVERLAP, &["--limit", "100M", "--spill", "1T"], 0);
-    assert_has(&spilling, json!({ "fits": true, "peak_held_bytes": 100 << 20 }));
-    assert_has(&replay(OVERLAP, &["--limit", "100M", "--spill", "1G"], 0), json!({ "peak_spilled_bytes": 20 << 20 }));
+    assert_has(&spilling, json!({ "fits": true, "peak_held_bytes": 100 << 20, "peak_spilled_bytes": 20 << 20 }));
+    let huge = replay("Action,Pointer,Size\nallocate,0x1,214748364800\n", &["--limit", "8G", "--spill", "1T"], 0);
+    assert_has(&huge, json!({ "peak_spilled_bytes": 192_u64 << 30 }));
     assert_has(&replay(OVERLAP, &["--limit", "100M", "--spill", "18M"], 1), json!({ "failed_allocations": 1 }));
 }
 

@@ -2,54 +2,63 @@
 
 use std::time::Instant;
 
-use crate::base::{Code, Device, Error, Result, Size, host};
+use crate::base::{Code, Device, Error, Result, Size, host, warn};
 use crate::driver::{OrCount, PAGE_GRAIN, PageHandle, driver};
 use crate::options::{self, SPILL};
 use crate::pool::store::budget::{Budget, budgets};
 use crate::pool::store::host_pages::HostPage;
 
-/// Pages are of one size, so that any peak can use those of the last. Each is a mapping of the host's too, and Linux
-/// allows a process 65,530 of those.
-const MOST_PAGES: u64 = 16384;
+/// The smallest pages suit any later peak. But each is a mapping of the host's too, and Linux allows a process 65,530 of
+/// those. So after each so many pages, new ones are up to four times as large.
+const PAGES_PER_SIZE: u64 = 4096;
+const MOST_PAGES: u64 = 32768;
 
 pub fn limit() -> Size {
     Size(SPILL.amount_of(0))
 }
 
-pub fn page_size() -> Size {
-    (limit() / MOST_PAGES).round_up(PAGE_GRAIN).max(PAGE_GRAIN)
+fn page_size(lacking: Size) -> Result<Size> {
+    match budgets().map(|budget| budget.host_pages.count()).sum() {
+        MOST_PAGES.. => Err(Error::new(Code::OUT_OF_MEMORY, format!("the process has {MOST_PAGES} host pages"))),
+        count => Ok(lacking.min(PAGE_GRAIN * 4u64.pow((count / PAGES_PER_SIZE).min(4) as u32))),
+    }
 }
 
 pub fn past_limit() -> Error {
     Error::new(Code::OUT_OF_MEMORY, format!("it would pass the limit of {} (CUDAPOOL_SPILL)", limit()))
 }
 
-/// Pages that together hold at least `size`: idle ones first. After a failure, all that were got are idle.
+/// Pages that together hold at least `size`: idle ones first. After a failure no more is pinned than before.
 pub fn obtain(budget: &Budget, size: Size) -> Result<Vec<HostPage>> {
     let mut pages = budget.host_pages.take(size);
-    let lacking = size.saturating_sub(pages.iter().map(|page| page.size).sum());
-    make(budget, lacking, &mut pages).inspect_err(|_| budget.host_pages.put(pages.drain(..)))?;
-    Ok(pages)
+    let taken = pages.iter().map(|page| page.size).sum();
+    let Err(error) = make(budget, size.saturating_sub(taken), &mut pages) else { return Ok(pages) };
+    budget.host_pages.put(pages);
+    release(budget, taken, Instant::now());
+    if error.code() == Code::NOT_SUPPORTED && budget.host_pages.note_unsupported() {
+        warn("CUDAPOOL_SPILL has no effect: this driver or device has no host pages, which take CUDA 12.2 or later");
+    }
+    Err(error)
 }
 
-fn make(budget: &Budget, size: Size, pages: &mut Vec<HostPage>) -> Result<()> {
+fn make(budget: &Budget, mut lacking: Size, pages: &mut Vec<HostPage>) -> Result<()> {
     /// Other processes may be pinning too, so the host is asked again after this much.
     const BETWEEN_LOOKS: Size = Size::mib(256);
-    let (stock, page_size) = (&budget.host_pages, page_size());
-    let device = budget.account.device().expect("only a device spills");
-    let (mut lacking, mut unchecked) = (size.round_up(page_size), BETWEEN_LOOKS);
+    let (stock, device) = (&budget.host_pages, budget.account.device().expect("only a device spills"));
+    let mut unchecked = BETWEEN_LOOKS;
     while lacking > Size::ZERO {
         if unchecked >= BETWEEN_LOOKS {
             check_host(lacking)?;
             unchecked = Size::ZERO;
         }
-        if !stock.admit(page_size, limit()) {
+        let size = page_size(lacking)?;
+        if !stock.admit(size, limit()) {
             return Err(past_limit());
         }
-        let handle = create(device, page_size).inspect_err(|_| stock.let_go(page_size))?;
+        let handle = create(device, size).inspect_err(|_| stock.let_go(size))?;
         stock.note_made();
-        pages.push(HostPage { handle, size: page_size });
-        (lacking, unchecked) = (lacking - page_size, unchecked + page_size);
+        pages.push(HostPage { handle, size });
+        (lacking, unchecked) = (lacking - size, unchecked + size);
     }
     Ok(())
 }
@@ -65,10 +74,26 @@ fn check_host(size: Size) -> Result<()> {
 fn create(device: Device, size: Size) -> Result<PageHandle> {
     let driver = driver()?;
     let nearest = driver.nearest_node(device)?;
-    driver.create_host_page(nearest, size).or_else(|refusal| {
-        let others = host::nodes().into_iter().filter(|&node| node != nearest);
-        others.filter_map(|node| driver.create_host_page(node, size).ok()).next().ok_or(refusal)
+    driver.create_host_page(nearest, size).or_else(|mut refusal| {
+        for node in host::nodes().into_iter().filter(|&node| node != nearest) {
+            match driver.create_host_page(node, size) {
+                Err(error) if error.is_out_of_memory() => refusal = error,
+                Err(_) => {}
+                page => return page,
+            }
+        }
+        Err(refusal)
     })
+}
+
+pub fn release_all(budget: &Budget) {
+    release(budget, Size::ZERO, Instant::now());
+}
+
+/// Makes pages idle. They go back at once if `SPILL` has been lowered meanwhile.
+pub fn put(budget: &Budget, pages: impl IntoIterator<Item = HostPage>) {
+    budget.host_pages.put(pages);
+    release(budget, budget.host_pages.room(limit()), Instant::now());
 }
 
 /// Gives back the pages that have been idle since `since`, as long as more than `keep` is idle. It waits for nothing.

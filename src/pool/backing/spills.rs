@@ -1,8 +1,9 @@
 //! The driver's side of a spill: mapping its pages, exchanging host pages for the device's, and taking it apart.
 
+use super::host_pages;
 use super::mapping::Mapper;
 use super::pages::LARGEST_PAGE;
-use crate::base::{Addr, Device, Kind, Result, Size};
+use crate::base::{Addr, Code, Device, Error, Kind, Result, Size};
 use crate::driver::{OrCount, PAGE_GRAIN, driver};
 use crate::pool::order::context::Context;
 use crate::pool::order::gate::is_watched;
@@ -56,13 +57,13 @@ fn make_page(pool: &Pool, home: Addr, size: Size) -> Result<(Page, Charge)> {
 /// Maps the pages at new addresses, and cuts a block of `size` from their front. After a failure none is left.
 pub fn build(
     mapper: &mut Mapper,
-    (device_part, host_pages): (DevicePart, Vec<HostPage>),
+    (device_part, host_part): (DevicePart, Vec<HostPage>),
     source: Source,
     (size, is_shared): (Size, bool),
 ) -> Result<Addr> {
-    let pool = mapper.pool;
+    let (pool, budget) = (mapper.pool, mapper.pool.budget(Kind::Device));
     let all = device_part.0.iter().map(|(page, _)| (page.handle, page.size));
-    let all = all.chain(host_pages.iter().map(|page| (page.handle, page.size)));
+    let all = all.chain(host_part.iter().map(|page| (page.handle, page.size)));
     let reserved = all.clone().map(|(_, size)| size).sum();
     let mapped = driver().and_then(|driver| driver.reserve_addresses(reserved)).and_then(|start| {
         let place =
@@ -81,7 +82,11 @@ pub fn build(
         }
         Err(error) => {
             device_part.undo(mapper);
-            pool.budget(Kind::Device).host_pages.put(host_pages);
+            budget.host_pages.put(host_part);
+            // Nothing would give them back later, if this was the first spill.
+            if !budget.host_pages.has_spilled() {
+                host_pages::release_all(budget);
+            }
             Err(error)
         }
     }
@@ -131,7 +136,7 @@ pub fn put(pool: &Pool, address: Addr) {
     drop(state);
     mapper.undo(mappings(&spill.pages).chain([Leftover::Reservation(spill.start, spill.size)]));
     mapper.undo(spill.device_pages().iter().map(|page| Leftover::Page(page.handle)));
-    pool.budget(Kind::Device).host_pages.put(as_host_pages(spill.host_pages()));
+    host_pages::put(pool.budget(Kind::Device), as_host_pages(spill.host_pages()));
 }
 
 /// Moves the first host pages of a spill, at least one and otherwise up to `most` bytes, into one device page at the same
@@ -142,10 +147,12 @@ pub fn exchange(mapper: &mut Mapper, context: &Context, spill: &Spill, most: Siz
     let (pool, all) = (mapper.pool, spill.host_pages());
     let old = &all[..all.partition_point(|page| page.home + page.size <= spill.border + most).max(1)];
     let (new, charge) = make_page(pool, spill.border, old.iter().map(|page| page.size).sum())?;
-    copy_into(mapper, context, new)
-        .and_then(|()| swap(mapper, spill, old, new))
-        .inspect_err(|_| mapper.undo([Leftover::Page(new.handle)]))?;
-    pool.budget(Kind::Device).host_pages.put(as_host_pages(old));
+    let mut unmapped = 0;
+    if let Err(error) = copy_into(mapper, context, new).and_then(|()| swap(mapper, spill, old, new, &mut unmapped)) {
+        mapper.undo([Leftover::Page(new.handle)]);
+        return restore(mapper, spill, &old[..unmapped]).and(Err(error));
+    }
+    host_pages::put(pool.budget(Kind::Device), as_host_pages(old));
     let mut state = lock_to_count(pool);
     state.hold(Kind::Device, charge, 1);
     Ok(state.move_border(spill.start, new))
@@ -164,11 +171,17 @@ fn copy_into(mapper: &mut Mapper, context: &Context, page: Page) -> Result<()> {
     copied
 }
 
-fn swap(mapper: &mut Mapper, spill: &Spill, old: &[Page], new: Page) -> Result<()> {
-    let (driver, mut unmapped) = (driver()?, 0);
-    let moved = Spill { border: new.home + new.size, pages: Vec::new(), ..*spill };
-    old.iter()
-        .try_for_each(|page| driver.unmap(page.home, page.size).map(|()| unmapped += 1))
-        .and_then(|()| map(mapper, &moved, &[new]))
-        .or_else(|error| map(mapper, spill, &old[..unmapped]).and(Err(error)))
+/// It counts the old pages that it has unmapped.
+fn swap(mapper: &mut Mapper, spill: &Spill, old: &[Page], new: Page, unmapped: &mut usize) -> Result<()> {
+    old.iter().try_for_each(|page| driver()?.unmap(page.home, page.size).map(|()| *unmapped += 1))?;
+    map(mapper, &Spill { border: new.home + new.size, pages: Vec::new(), ..*spill }, &[new])
+}
+
+/// The program's data is in these pages, so it does not give up at once.
+fn restore(mapper: &mut Mapper, spill: &Spill, pages: &[Page]) -> Result<()> {
+    const TRIES: usize = 8;
+    let first = map(mapper, spill, pages);
+    (1..TRIES).fold(first, |mapped, _| mapped.or_else(|_| map(mapper, spill, pages))).map_err(|cause| {
+        Error::new(Code::UNKNOWN, format!("the spilled memory at {} can no longer be reached: {cause}", spill.border))
+    })
 }

@@ -82,6 +82,9 @@ fn allocate_from(source: Source, request: &Request) -> Result<Address> {
     let arena = graph.and_then(|graph| arena_for(pool, &need, graph));
     let allocated = obtain_or_ask(request, &placed, &need, arena, tag)
         .and_then(|obtained| hand_out(obtained, request, &placed, &need, arena, tag));
+    if allocated.as_ref().is_err_and(Error::is_out_of_memory) && is_put_off(request, pool, &need) {
+        return allocated.map(|(address, _)| address.0);
+    }
     drop(placed);
     if allocated.is_err() {
         pool.lock().counters(kind).failures += 1;
@@ -114,11 +117,12 @@ fn obtain_or_ask(
         };
         match with_their_help(|| pool.account(kind).device(), attempt) {
             Err(refusal) if refusal.is_out_of_memory() && unpooled::recount(pool.budget(kind), true) => {}
+            Err(refusal) if refusal.is_out_of_memory() && is_put_off(request, pool, need) => return Err(refusal),
             Err(refusal) if refusal.is_out_of_memory() => {
                 let device = pool.account(kind).device();
                 let ask = callbacks::OUT_OF_MEMORY.get();
                 if !ask.is_some_and(|ask| rank::call_user(|| ask(request.size, kind, device))) {
-                    return spill_or_fail(request, pool, need, tag, &refusal);
+                    return spill_or_fail(request, placed, need, tag, &refusal);
                 }
             }
             Ok(Obtained { block, is_miss: false }) if debug::leaving_cache(&block) == Custody::Lost => {
@@ -133,12 +137,18 @@ fn obtain_or_ask(
     }
 }
 
-fn spill_or_fail(request: &Request, pool: &Pool, need: &Need, tag: &Tag, refusal: &Error) -> Result<Obtained> {
+/// Whether a refusal is no failure, since the caller will ask again and may then spill.
+fn is_put_off(request: &Request, pool: &Pool, need: &Need) -> bool {
+    request.spill_later && spill::may_serve(pool, need)
+}
+
+fn spill_or_fail(request: &Request, placed: &Placed, need: &Need, tag: &Tag, refusal: &Error) -> Result<Obtained> {
+    let pool = placed.pool;
     let failure = || explain(pool, need.kind(), Size(request.size), tag, refusal);
     if request.no_spill || !spill::may_serve(pool, need) {
         return Err(failure());
     }
-    let obtained = spill::obtain(pool, need)
+    let obtained = spill::obtain(pool, need, placed.order.as_ref().and_then(Order::graph).zip(request.stream))
         .map_err(|cause| Error::new(Code::OUT_OF_MEMORY, format!("{}. It cannot spill: {cause}", failure())));
     // The helper thread gives idle host pages back.
     if obtained.is_ok() && spill::announce(pool.budget(Kind::Device), Size(request.size), tag, refusal) {

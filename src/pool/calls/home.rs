@@ -45,8 +45,9 @@ fn move_all(pool: &Pool, account: Account) -> Result<()> {
             // Only under this lock can a spill not end.
             let mut mapper = Mapper::lock(pool);
             let Some(spill) = pool.lock().spills().around(start).filter(|it| can_move(it)).cloned() else { break };
-            let room = room_on_device(pool)?.min(LARGEST_PAGE);
-            let moved = (room >= spill.host_pages()[0].size).then(|| exchange(&mut mapper, &context, &spill, room));
+            let room = room_on_device(pool)?;
+            let moved = (room >= spill.host_pages()[0].size)
+                .then(|| exchange(&mut mapper, &context, &spill, room.min(LARGEST_PAGE)));
             drop(mapper);
             match moved.filter(|moved| !moved.as_ref().is_err_and(|error| error.is_out_of_memory())) {
                 Some(moved) => moved?.into_iter().for_each(log),

@@ -42,6 +42,8 @@ pub struct Request<'a> {
     pub exclusive: bool,
     /// Fail rather than spill to host memory.
     pub no_spill: bool,
+    /// Where it would spill, refuse it without a trace: the caller has its own ways to make room, and asks again.
+    pub spill_later: bool,
     /// `cudaHostAlloc`'s flags for the pinned kinds, and `cudaMallocManaged`'s for managed memory.
     pub driver_flags: u32,
 }

@@ -79,6 +79,7 @@ pub fn allocate_if_plain(request: &Request) -> Option<Address> {
         size,
         stream,
         no_spill: _,
+        spill_later: _,
     } = *request
     else {
         return None;

@@ -20,4 +20,5 @@ pub mod scratch;
 pub mod settings;
 pub mod shrink;
 pub mod spill;
+pub mod spilled_scratch;
 pub mod unpooled;

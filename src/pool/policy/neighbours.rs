@@ -48,6 +48,11 @@ pub fn with_their_help<T>(device: impl Fn() -> Option<Device>, mut attempt: impl
     result
 }
 
+/// Has every neighbour on `device` give way. The caller holds no lock.
+pub fn ask_all(device: Device) {
+    survey(device, Request::GiveWay, FOR_MEMORY).into_iter().flatten().for_each(drop);
+}
+
 /// Those that hold most, for a message. It is empty if there are none.
 pub fn describe(device: Device) -> String {
     let Some(mut survey) = survey(device, Request::Holding, FOR_FIGURES) else { return String::new() };

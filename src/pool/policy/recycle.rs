@@ -1,8 +1,8 @@
 //! Decides whether a freed block can be cached at once, or must be parked, and behind what.
 
 use super::dispose::{dispose, unpark};
-use super::loans;
 use super::scratch::Scratch;
+use super::{loans, spilled_scratch};
 use crate::driver::StreamHandle;
 use crate::pool::contexts::waits::Waiter;
 use crate::pool::live::debug;
@@ -49,13 +49,15 @@ pub fn recycle(details: Details, barrier: &Barrier) {
             }
         }
         Barrier::Stream(stream_pool, Order::Capturing(ref graph), handle) => {
+            let is_only_user = !users.is_shared() && stream_pool == pool;
             if born_in != Some(graph.capture) {
                 // The stream may still be running what it was given before the capture began.
                 tickets.push(tickets::behind_context(stream_pool));
             } else if let Some(arena) = arena.filter(|_| tickets.is_empty() && !is_lent) {
                 let scratch = Scratch::new(pool, arena, graph, handle);
-                let is_only_user = !users.is_shared() && stream_pool == pool;
                 return if is_only_user { scratch.free(&block) } else { scratch.set_aside(&block) };
+            } else if block.is_spilled() && is_only_user && tickets.is_empty() && !is_lent {
+                spilled_scratch::offer(pool, &block, handle);
             }
             tickets.insert(0, Ticket::Graph(graph.clone()));
         }

@@ -8,9 +8,11 @@ use super::{lenders, loans};
 use crate::base::{Error, Kind, Result, Size, sync};
 use crate::driver::PAGE_GRAIN;
 use crate::pool::backing::grow::grow;
+use crate::pool::backing::host_pages;
 use crate::pool::registry::accounts::{self, pools_of};
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::{Need, Obtained};
+use crate::pool::store::budget::budgets;
 use crate::pool::store::quota::Quota;
 use crate::pool::store::slack::Fit;
 use crate::pool::thread::cache::drain_caches;
@@ -28,6 +30,9 @@ pub fn rescue(pool: &Pool, need: &Need, mut refusal: Error) -> Result<Obtained> 
     let of_account = |source: Source, _| account.covers(source.kind());
     let other_pages = |source, heap| source == Source::Pages && heap != need.heap() && account.covers(Kind::Device);
     let frees = || accounts::stats(account, |_| true).frees;
+    if need.kind().is_host() && budget.room() >= need.size {
+        budgets().for_each(host_pages::release_all);
+    }
     let mut round = 0;
     while round < ROUNDS {
         pools_of(account).for_each(drain_caches);

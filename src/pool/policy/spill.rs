@@ -3,14 +3,16 @@
 use std::time::{Duration, Instant};
 
 use super::dispose::{finish_pending, unpark};
-use crate::base::{ALIGNMENT, Code, Error, Kind, Result, Size, warn};
-use crate::driver::{PAGE_GRAIN, driver};
+use super::{neighbours, shrink, spilled_scratch};
+use crate::base::{ALIGNMENT, Error, Kind, Result, Size, warn};
+use crate::driver::{PAGE_GRAIN, StreamHandle, driver};
 use crate::observe::Tag;
 use crate::options::{DISABLE, SPILL};
 use crate::pool::backing::host_pages;
 use crate::pool::backing::mapping::Mapper;
 use crate::pool::backing::spills::{self, DevicePart};
 use crate::pool::contexts::binding::inside;
+use crate::pool::order::graph::Graph;
 use crate::pool::registry::accounts::pools_of;
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::{Block, Need, Obtained, Origin};
@@ -32,21 +34,31 @@ pub fn has_begun() -> bool {
     budgets().any(|budget| budget.host_pages.has_spilled())
 }
 
-pub fn obtain(pool: &Pool, need: &Need) -> Result<Obtained> {
-    let (budget, _inside) = (pool.budget(Kind::Device), inside(pool)?);
-    let mut obtained = place(pool, need);
-    if obtained.as_ref().is_err_and(Error::is_out_of_memory) && budget.host_pages.held() > Size::ZERO {
-        // Freed blocks keep their host pages until their work has finished.
-        pools_of(budget.account).try_for_each(finish_pending)?;
-        obtained = place(pool, need);
+/// `capture` is the graph that the request's stream is capturing, with that stream.
+pub fn obtain(pool: &Pool, need: &Need, capture: Option<(&Graph, StreamHandle)>) -> Result<Obtained> {
+    let reused = capture.map(|(graph, handle)| spilled_scratch::take(pool, need, graph, handle)).transpose()?;
+    if let Some(block) = reused.flatten() {
+        return Ok(Obtained::miss(block));
     }
-    if obtained.as_ref().is_err_and(|error| error.code() == Code::NOT_SUPPORTED) && budget.host_pages.note_unsupported()
-    {
-        warn(
-            "CUDAPOOL_SPILL has no effect: this driver or device cannot map host pages, which takes CUDA 12.2 or later",
-        );
+    let budget = pool.budget(Kind::Device);
+    if need.size > budget.capacity() + host_pages::limit() {
+        return Err(host_pages::past_limit());
     }
-    obtained
+    // What could never fit was refused at once, with no cache given back for it.
+    if need.size > budget.capacity() {
+        shrink::trim(budget.account, Size::ZERO)?;
+        let free = inside(pool).and_then(|_inside| driver()?.free_memory())?;
+        pool.device.filter(|_| free < budget.room()).into_iter().for_each(neighbours::ask_all);
+    }
+    let _inside = inside(pool)?;
+    let obtained = place(pool, need);
+    if !obtained.as_ref().is_err_and(Error::is_out_of_memory) || !has_begun() {
+        return obtained;
+    }
+    // Freed blocks keep their host pages until their work has finished, and other devices keep theirs for a while.
+    pools_of(budget.account).try_for_each(finish_pending)?;
+    budgets().filter(|other| other.account != budget.account).for_each(host_pages::release_all);
+    place(pool, need)
 }
 
 fn place(pool: &Pool, need: &Need) -> Result<Obtained> {

@@ -21,6 +21,7 @@ struct Stock {
     idle_size: Size,
     /// Idle, mapped, or being made.
     held: Size,
+    count: u64,
     made: u64,
     /// The bytes of live blocks that lie in host pages.
     spilled: Size,
@@ -39,6 +40,10 @@ impl HostPages {
         self.stock.lock().held
     }
 
+    pub fn count(&self) -> u64 {
+        self.stock.lock().count
+    }
+
     /// How much can be had without passing `limit`, in idle pages and new ones.
     pub fn room(&self, limit: Size) -> Size {
         let stock = self.stock.lock();
@@ -46,15 +51,20 @@ impl HostPages {
     }
 
     /// Idle pages that together hold `size`, or all if they do not. The newest go first, so that a surplus grows old.
-    pub fn take(&self, size: Size) -> Vec<HostPage> {
-        let (stock, mut pages) = (&mut *self.stock.lock(), Vec::new());
-        let rest = stock.idle_size.saturating_sub(size);
-        while stock.idle_size > rest
-            && let Some((page, _)) = stock.idle.pop()
-        {
-            stock.idle_size -= page.size;
-            pages.push(page);
+    pub fn take(&self, mut size: Size) -> Vec<HostPage> {
+        let (Stock { idle, idle_size, .. }, mut pages) = (&mut *self.stock.lock(), Vec::new());
+        let mut at = idle.len();
+        while size > Size::ZERO && at > 0 {
+            at -= 1;
+            if idle[at].0.size <= size {
+                size -= idle[at].0.size;
+                pages.push(idle.remove(at).0);
+            }
         }
+        // Each page that is left holds the rest by itself.
+        let smallest = (size > Size::ZERO).then(|| (0..idle.len()).min_by_key(|&at| idle[at].0.size)).flatten();
+        pages.extend(smallest.map(|at| idle.remove(at).0));
+        *idle_size -= pages.iter().map(|page| page.size).sum();
         pages
     }
 
@@ -79,7 +89,7 @@ impl HostPages {
     /// Counts a page that is about to be made, unless that would pass `limit`.
     pub fn admit(&self, size: Size, limit: Size) -> bool {
         let mut stock = self.stock.lock();
-        (stock.held + size <= limit).then(|| stock.held += size).is_some()
+        (stock.held + size <= limit).then(|| (stock.held, stock.count) = (stock.held + size, stock.count + 1)).is_some()
     }
 
     pub fn note_made(&self) {
@@ -88,7 +98,8 @@ impl HostPages {
 
     /// For a page that has gone back, or could not be made.
     pub fn let_go(&self, size: Size) {
-        self.stock.lock().held -= size;
+        let stock = &mut *self.stock.lock();
+        (stock.held, stock.count) = (stock.held - size, stock.count - 1);
     }
 
     pub fn add_spilled(&self, size: Size) {
@@ -121,9 +132,9 @@ impl HostPages {
         self.has_spilled.load(Relaxed)
     }
 
-    /// Whether that is news.
+    /// Whether that is news. It is not believed once a page has been made.
     pub fn note_unsupported(&self) -> bool {
-        !self.is_unsupported.swap(true, Relaxed)
+        self.stock.lock().made == 0 && !self.is_unsupported.swap(true, Relaxed)
     }
 
     pub fn is_unsupported(&self) -> bool {

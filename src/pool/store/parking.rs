@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use super::arenas::ArenaId;
 use super::block::Block;
 use super::tally::Tally;
-use crate::base::{Kind, Size};
+use crate::base::{Addr, Kind, Size};
 use crate::pool::order::graph::Graph;
 use crate::pool::order::progress::{PoolId, Progress};
 use crate::pool::order::ticket::Ticket;
@@ -102,6 +102,19 @@ impl Parking {
             (graph, Vec::new())
         });
         &mut entry.1
+    }
+
+    pub fn behind_graph(&self, capture: u64) -> impl Iterator<Item = &Block> {
+        self.graphs.get(&capture).into_iter().flat_map(|(_, held)| held).map(|parked| &parked.block)
+    }
+
+    /// Takes out a block that waits for that graph alone.
+    pub fn take_from_graph(&mut self, capture: u64, start: Addr) -> Option<Block> {
+        let (_, held) = self.graphs.get_mut(&capture)?;
+        let at = held.iter().position(|parked| parked.block.address == start && parked.tickets.len() == 1)?;
+        let block = held.swap_remove(at).block;
+        self.behind_graphs.remove(block.kind(), block.size);
+        Some(block)
     }
 
     /// The capture of a graph that is gone, and has not been ended yet.

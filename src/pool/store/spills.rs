@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::stitches::Page;
 use crate::base::{Addr, Size};
+use crate::pool::order::scratch::Mark;
 use crate::source::Source;
 
 #[derive(Clone)]
@@ -40,6 +41,8 @@ struct Cut {
     size: Size,
     /// It is in the statistics.
     is_live: bool,
+    /// Its capture has freed it, and may use it again behind this.
+    mark: Option<Mark>,
 }
 
 #[derive(Default)]
@@ -93,7 +96,7 @@ impl Spills {
     }
 
     fn cut(&mut self, source: Source, start: Addr, size: Size, room: Size) {
-        self.blocks.insert(start, Cut { size, is_live: false });
+        self.blocks.insert(start, Cut { size, is_live: false, mark: None });
         self.gaps.extend((room > size).then(|| (source, room - size, start + size)));
     }
 
@@ -121,6 +124,14 @@ impl Spills {
 
     pub fn set_live(&mut self, start: Addr, is_live: bool) {
         self.blocks.get_mut(&start).into_iter().for_each(|cut| cut.is_live = is_live);
+    }
+
+    pub fn has_mark(&self, start: Addr) -> bool {
+        self.blocks.get(&start).is_some_and(|cut| cut.mark.is_some())
+    }
+
+    pub fn replace_mark(&mut self, start: Addr, mark: Option<Mark>) -> Option<Mark> {
+        std::mem::replace(&mut self.blocks.get_mut(&start)?.mark, mark)
     }
 
     /// Puts a device page in place of the first host pages of a spill. Returns each live block that gains by it, and
