@@ -50,10 +50,15 @@ void new_pool_step(World &world) {
   say("  " + world.pools.back().name + (is_exportable ? ", exportable" : ""));
 }
 
-// Its blocks stay in use.
+// Its blocks stay in use, as cuda.h allows. But driver 580 then sooner or later reads memory that it has freed, with no
+// preload, so on a GPU they go first.
 void destroy_pool_step(World &world) {
   if (world.pools.size() == 1) return;
   const auto pool = std::next(world.pools.begin(), 1 + world.dice.below(world.pools.size() - 1));
+  if (getenv("CUDAPOOL_TEST_EMPTY_POOLS"))
+    for (auto next = world.blocks.begin(); next != world.blocks.end();)
+      if (Block &block = *next++; block.kind == Kind::stream_ordered && block.pool.name == pool->name)
+        release(world, block);
   note("destroy " + pool->name, cu::MemPoolDestroy(pool->handle));
   world.pools.erase(pool);
   say("  current is " + current_pool(world).name);

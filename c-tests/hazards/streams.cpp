@@ -261,3 +261,36 @@ CASE(moved_block_follows_its_old_stream, "sim gpu") {
     check_new_block_survives(take_on(to, size), size, to);
   });
 }
+
+CASE(stream_id_may_be_the_first_call, "sim gpu") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  uint64_t id;
+  OK(pool_stream_id(stream, &id));
+  OK(pool_free_behind(take_on(stream, KiB), id));
+}
+
+CASE(tries_record_no_event_and_keep_stream_order, "sim") {
+  cu::open();
+  sim::pause();
+  const cu::Stream stream = new_stream(), other = new_stream();
+  CHECK(!pool_hook_try_malloc_async(KiB, stream));
+  for (size_t size : {KiB, 64 * MiB}) {
+    int done = 0;
+    for (int round = 0; round < 200; round++) {
+      const uint64_t before = sim::calls("cuEventRecord");
+      void *block = pool_hook_try_malloc_async(size, stream);
+      CHECK_EQ(sim::calls("cuEventRecord"), before);
+      if (!block) block = take_on(stream, size);
+      fill(block, 1, size, stream);
+      const uint64_t between = sim::calls("cuEventRecord");
+      const bool is_freed = pool_hook_try_free_async(block, stream);
+      CHECK_EQ(sim::calls("cuEventRecord"), between);
+      if (!is_freed) OK(pool_free_async(block, stream));
+      done += is_freed;
+    }
+    CHECK_GE(done, 50);
+    fill(take_on(other, size), 2, size, other);
+  }
+  CHECK_EQ(device_stats().allocations - device_stats().frees, 2);
+}

@@ -54,9 +54,11 @@ CASE(spill_gives_a_large_block_what_the_device_has_first, "sim gpu backings free
   CHECK_EQ(now.held_bytes, limit);
   CHECK_EQ(now.active_bytes, limit);
   CHECK_EQ(now.spilled_bytes, 140 * MiB - limit);
-  CHECK_EQ(now.host_page_bytes, now.spilled_bytes);
+  CHECK(now.spilled_bytes <= now.host_page_bytes && now.host_page_bytes <= now.spilled_bytes * 33 / 32);
   CHECK_EQ(now.failures, 0);
   CHECK_EQ(query(static_cast<char *>(second) + 99 * MiB).base, second);
+  fill(second, 99, 100 * MiB);
+  CHECK(holds(second, 99, 100 * MiB));
   stamp(second, 100 * MiB);
   check_stamps(second, 100 * MiB);
   give(second);
@@ -185,7 +187,7 @@ CASE(spill_gives_idle_host_pages_back, "sim gpu recent native") {
   open_small_card();
   const cu::Stream stream = new_stream();
   OK(pool_free_async(take_on(stream, 2 * limit), stream));
-  CHECK_EQ(device_stats().host_page_bytes, limit);
+  CHECK_GE(device_stats().host_page_bytes, limit);
   OK(pool_set_option("IDLE", "100ms"));
   CHECK(eventually([] { return device_stats().host_page_bytes == 0; }));
 }

@@ -63,6 +63,17 @@ pool_status bridge_take(Lease *lease, size_t size, int device, CUstream_st *stre
   return pool_allocate(&lease->ptr, &request, stream);
 }
 
+bool bridge_try_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting) {
+  if (is_per_thread(stream) || !(is_lasting || is_legacy(stream)) || !is_primary_current(device)) return false;
+  *lease = {pool_hook_try_malloc_async(size, stream), stream, Lease::by_handle, device};
+  return lease->ptr;
+}
+
+bool bridge_try_give(const Lease *lease) {
+  return lease->stream_id == Lease::by_handle && is_primary_current(lease->device) &&
+         pool_hook_try_free_async(lease->ptr, lease->stream);
+}
+
 void bridge_give(const Lease *lease) {
   if (lease->ptr && give(*lease) != POOL_SUCCESS) {
     std::fprintf(stderr, "cudapool: a framework's block was not freed: %s\n", pool_last_error());

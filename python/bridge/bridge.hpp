@@ -30,6 +30,10 @@ BRIDGE_EXPORT pool_status bridge_take(Lease *lease, size_t size, int device, CUs
 // Never fails, since it runs in destructors: a refusal is printed.
 BRIDGE_EXPORT void bridge_give(const Lease *lease);
 
+// The same two for a caller that holds the GIL, since they never wait. False means that nothing was done.
+BRIDGE_EXPORT bool bridge_try_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting);
+BRIDGE_EXPORT bool bridge_try_give(const Lease *lease);
+
 // Holds the block around `ptr` back for `stream`, which is of `device`, or with -1 of the block's. Memory that is not
 // the pool's is ignored.
 BRIDGE_EXPORT pool_status bridge_record_stream(void *ptr, int device, CUstream_st *stream);
@@ -69,6 +73,9 @@ class DeviceGuard {
   bool is_primary_ = false;
   bool pushed_ = false;
 };
+
+// Whether a guard has entered the device, and its primary context is current. It never waits.
+bool is_primary_current(int device);
 
 // The devices that a guard has entered.
 std::vector<int> devices_in_use();

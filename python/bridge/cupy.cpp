@@ -90,7 +90,7 @@ void give(Block block, const PyObject *memory) {
   }
   const bool is_hooked = has_hooks();
   if (is_hooked) call_free_hooks("free_preprocess", block, memory);
-  {
+  if (!bridge_try_give(&block.lease)) {
     const WithoutGil unlocked;
     bridge_give(&block.lease);
   }
@@ -153,8 +153,12 @@ pool_status lease(Block &block, int device, CUstream_st *stream, bool is_lasting
   if (!block.account) return POOL_ERROR_INVALID_DEVICE;
   if (!block.size) return POOL_SUCCESS;
   if (!block.account->charge(block.size)) return over_limit;
-  const WithoutGil unlocked;
-  const pool_status status = bridge_take(&block.lease, block.size, device, stream, is_lasting, may_spill);
+  pool_status status = POOL_SUCCESS;
+  // Beside a busy thread, getting the GIL back takes milliseconds.
+  if (!bridge_try_take(&block.lease, block.size, device, stream, is_lasting)) {
+    const WithoutGil unlocked;
+    status = bridge_take(&block.lease, block.size, device, stream, is_lasting, may_spill);
+  }
   status ? block.account->refund(block.size) : block.account->raise_peak();
   return status;
 }

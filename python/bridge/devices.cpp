@@ -56,6 +56,12 @@ DeviceGuard::~DeviceGuard() {
   if (pushed_) driver().pop(&popped);
 }
 
+bool is_primary_current(int device) {
+  CUctx_st *const primary = device >= 0 && device < max_devices ? contexts[device].load() : nullptr;
+  CUctx_st *current = nullptr;
+  return primary && driver().get_current(&current) == 0 && current == primary;
+}
+
 std::vector<int> devices_in_use() {
   std::vector<int> devices;
   for (int device = 0; device < max_devices; ++device) {

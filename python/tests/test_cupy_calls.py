@@ -72,7 +72,7 @@ def test_a_memory_object_names_its_kind_and_may_be_freed_early(cuda: Any, pool: 
     assert pool.used_bytes() == successor.mem.size
 
 
-def test_a_stream_that_holds_its_own_block_is_collected(cuda: Any, pool: Any) -> None:
+def test_a_stream_that_holds_its_own_block_is_collected(cuda: Any, pool: Any, contender: str) -> None:
     seen = []
 
     class Owner:
@@ -85,8 +85,9 @@ def test_a_stream_that_holds_its_own_block_is_collected(cuda: Any, pool: Any) ->
     watched = weakref.ref(stream)
     del stream
     gc.collect()
-    # The cycle's finalizers may still use the block.
-    assert (seen, watched(), pool.used_bytes()) == ([SIZE], None, 0)
+    assert (watched(), pool.used_bytes()) == (None, 0)
+    # The cycle's finalizers may still use the block. CuPy's own pool does not promise that.
+    assert seen == [SIZE] or contender == "own"
 
 
 def test_the_allocator_leads_to_its_pool(cuda: Any, pool: Any) -> None:

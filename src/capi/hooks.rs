@@ -65,6 +65,31 @@ pub unsafe extern "C" fn pool_hook_capture_begin(stream: *mut CUstream_st) -> po
     guard(|| pool::capture_begin_on(unsafe { boundary::stream(stream) }))
 }
 
+/// `pool_malloc_async` for a caller that holds a lock, such as Python's. It never waits, runs no callback, and asks the
+/// driver only for the stream's state. It gives NULL unless a block is at hand.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_hook_try_malloc_async(size: usize, stream: *mut CUstream_st) -> *mut c_void {
+    // SAFETY: the header's rules.
+    let (stream, mut address) = (unsafe { boundary::stream(stream) }, None);
+    guard(|| {
+        address = pool::tuned::allocate_outlined(size as Bytes, stream);
+        Ok(())
+    });
+    address.unwrap_or(0) as *mut c_void
+}
+
+/// Likewise for `pool_free_async`. It returns 1, or else 0 and has done nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pool_hook_try_free_async(ptr: *mut c_void, stream: *mut CUstream_st) -> c_int {
+    // SAFETY: the header's rules.
+    let (stream, mut is_freed) = (unsafe { boundary::stream(stream) }, false);
+    guard(|| {
+        is_freed = pool::tuned::free_without_event(ptr as Address, stream).is_some();
+        Ok(())
+    });
+    is_freed.into()
+}
+
 /// Says what lies at any pointer. It never loads the driver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_hook_describe(ptr: *const c_void, out: *mut pool_pointee_t) -> pool_status {

@@ -187,21 +187,15 @@ impl Driver {
 
     /// It does not wait: the caller must know that no work uses these addresses.
     pub fn unmap(&self, start: Addr, size: Size) -> Result<()> {
-        // SAFETY: no reference points at these addresses.
+        // SAFETY: the host never touches these addresses.
         unsafe { call!(self, cuMemUnmap(start.0, size.0)) }
     }
 
+    /// The host is never given access to host pages. With it, the driver refuses a memset across two of them, and
+    /// crashes on a range that also has device pages.
     pub fn grant(&self, start: Addr, size: Size, devices: impl Iterator<Item = Device>) -> Result<()> {
-        self.set_access(start, size, devices.map(Location::of))
-    }
-
-    /// Lets the host's own code use host pages at these addresses.
-    pub fn grant_host(&self, start: Addr, size: Size) -> Result<()> {
-        self.set_access(start, size, [Location::of_node(0)].into_iter())
-    }
-
-    fn set_access(&self, start: Addr, size: Size, locations: impl Iterator<Item = Location>) -> Result<()> {
-        let access: Vec<_> = locations.map(|location| Access { location, flags: READ_WRITE }).collect();
+        let access: Vec<_> =
+            devices.map(|device| Access { location: Location::of(device), flags: READ_WRITE }).collect();
         // SAFETY: the list outlives the call, and its length is passed with it.
         unsafe { call!(self, cuMemSetAccess(start.0, size.0, access.as_ptr(), access.len())) }
     }

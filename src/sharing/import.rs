@@ -102,10 +102,7 @@ impl Mapping {
             while end < base + span {
                 let (size, is_on_host) = map_page(driver, &lease, pages.len() as u64, end, base + span - end)?;
                 pages.push((end, size));
-                if is_on_host {
-                    is_spilled = true;
-                    driver.grant_host(end, size)?;
-                }
+                is_spilled |= is_on_host;
                 end = end + size;
             }
             Ok(())

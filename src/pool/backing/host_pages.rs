@@ -8,20 +8,18 @@ use crate::options::{self, SPILL};
 use crate::pool::store::budget::{Budget, budgets};
 use crate::pool::store::host_pages::HostPage;
 
-/// The smallest pages suit any later peak. But each is a mapping of the host's too, and Linux allows a process 65,530 of
-/// those. So after each so many pages, new ones are up to four times as large.
+/// The smallest pages suit any later peak, but each takes driver calls to make and to map. So after each so many pages, new
+/// ones are up to four times as large.
 const PAGES_PER_SIZE: u64 = 4096;
-const MOST_PAGES: u64 = 32768;
+/// The same peak never finds the device laid out quite the same. So a growth makes this share more, for the next one.
+const MADE_PER_SPARE: u64 = 32;
 
 pub fn limit() -> Size {
     Size(SPILL.amount_of(0))
 }
 
-fn page_size(lacking: Size) -> Result<Size> {
-    match budgets().map(|budget| budget.host_pages.count()).sum() {
-        MOST_PAGES.. => Err(Error::new(Code::OUT_OF_MEMORY, format!("the process has {MOST_PAGES} host pages"))),
-        count => Ok(lacking.min(PAGE_GRAIN * 4u64.pow((count / PAGES_PER_SIZE).min(4) as u32))),
-    }
+fn page_size(budget: &Budget) -> Size {
+    PAGE_GRAIN * 4u64.pow((budget.host_pages.count() / PAGES_PER_SIZE).min(4) as u32)
 }
 
 pub fn past_limit() -> Error {
@@ -32,7 +30,14 @@ pub fn past_limit() -> Error {
 pub fn obtain(budget: &Budget, size: Size) -> Result<Vec<HostPage>> {
     let mut pages = budget.host_pages.take(size);
     let taken = pages.iter().map(|page| page.size).sum();
-    let Err(error) = make(budget, size.saturating_sub(taken), &mut pages) else { return Ok(pages) };
+    let lacking = size.saturating_sub(taken);
+    let Err(error) = make(budget, lacking, &mut pages) else {
+        let mut spare = Vec::new();
+        // They are a convenience, and the request stands without them.
+        make(budget, (lacking / MADE_PER_SPARE).round_down(PAGE_GRAIN), &mut spare).unwrap_or_default();
+        budget.host_pages.put(spare);
+        return Ok(pages);
+    };
     budget.host_pages.put(pages);
     release(budget, taken, Instant::now());
     if error.code() == Code::NOT_SUPPORTED && budget.host_pages.note_unsupported() {
@@ -51,7 +56,7 @@ fn make(budget: &Budget, mut lacking: Size, pages: &mut Vec<HostPage>) -> Result
             check_host(lacking)?;
             unchecked = Size::ZERO;
         }
-        let size = page_size(lacking)?;
+        let size = page_size(budget).min(lacking);
         if !stock.admit(size, limit()) {
             return Err(past_limit());
         }

@@ -70,7 +70,7 @@ pub fn build(
             |end: &mut Addr, (handle, size)| Some(Page { home: std::mem::replace(end, *end + size), size, handle });
         let (pages, border) = (all.scan(start, place).collect(), start + device_part.size());
         let spill = Spill { start, size: reserved, source, pages, border, is_shared, is_exported: false };
-        map(mapper, &spill, &spill.pages).inspect_err(|_| mapper.undo([Leftover::Reservation(start, reserved)]))?;
+        map(mapper, source, &spill.pages).inspect_err(|_| mapper.undo([Leftover::Reservation(start, reserved)]))?;
         Ok(spill)
     });
     match mapped {
@@ -96,21 +96,14 @@ fn mappings(pages: &[Page]) -> impl Iterator<Item = Leftover> {
     pages.iter().map(|page| Leftover::Mapping(page.home, page.size))
 }
 
-/// Maps a run of pages of `spill` for all who may use them, or else leaves none mapped.
-fn map(mapper: &mut Mapper, spill: &Spill, pages: &[Page]) -> Result<()> {
+/// Maps a run of pages of a spill for all who may use them, or else leaves none mapped.
+fn map(mapper: &mut Mapper, source: Source, pages: &[Page]) -> Result<()> {
     let Some((first, last)) = pages.first().zip(pages.last()) else { return Ok(()) };
     let (pool, start, end) = (mapper.pool, first.home, last.home + last.size);
     mapper.map(start, pages)?;
-    let grant_others = || {
-        let (driver, border) = (driver()?, spill.border.max(start));
-        // The driver calls these addresses the host's, so a library may read them there.
-        if border < end {
-            driver.grant_host(border, end - border)?;
-        }
-        let peers = unannounced_peers(pool, spill.source)?;
-        if peers.is_empty() { Ok(()) } else { driver.grant(start, end - start, peers.into_iter()) }
-    };
-    grant_others().inspect_err(|_| mapper.undo(mappings(pages)))
+    let grant =
+        |peers: Vec<_>| if peers.is_empty() { Ok(()) } else { driver()?.grant(start, end - start, peers.into_iter()) };
+    unannounced_peers(pool, source).and_then(grant).inspect_err(|_| mapper.undo(mappings(pages)))
 }
 
 /// Segments follow `cudaDeviceEnablePeerAccess`, of which only the preload tells the pool. So without it, what stands in
@@ -174,14 +167,14 @@ fn copy_into(mapper: &mut Mapper, context: &Context, page: Page) -> Result<()> {
 /// It counts the old pages that it has unmapped.
 fn swap(mapper: &mut Mapper, spill: &Spill, old: &[Page], new: Page, unmapped: &mut usize) -> Result<()> {
     old.iter().try_for_each(|page| driver()?.unmap(page.home, page.size).map(|()| *unmapped += 1))?;
-    map(mapper, &Spill { border: new.home + new.size, pages: Vec::new(), ..*spill }, &[new])
+    map(mapper, spill.source, &[new])
 }
 
 /// The program's data is in these pages, so it does not give up at once.
 fn restore(mapper: &mut Mapper, spill: &Spill, pages: &[Page]) -> Result<()> {
     const TRIES: usize = 8;
-    let first = map(mapper, spill, pages);
-    (1..TRIES).fold(first, |mapped, _| mapped.or_else(|_| map(mapper, spill, pages))).map_err(|cause| {
+    let first = map(mapper, spill.source, pages);
+    (1..TRIES).fold(first, |mapped, _| mapped.or_else(|_| map(mapper, spill.source, pages))).map_err(|cause| {
         Error::new(Code::UNKNOWN, format!("the spilled memory at {} can no longer be reached: {cause}", spill.border))
     })
 }

@@ -93,6 +93,23 @@ pub fn free_async_outlined(address: Address, handle: StreamHandle) -> Option<()>
     free_async(address, handle)
 }
 
+/// `free_async` that asks the driver only for the stream's state. An event that is due is left to the stream's next call.
+pub fn free_without_event(address: Address, handle: StreamHandle) -> Option<()> {
+    // SAFETY: as for an allocation.
+    let cache = unsafe { lookup::verified_cache(Some(handle)) }?;
+    let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
+    let freed = cache.free(Addr(address))?;
+    if let Freed::Withheld(node) = freed {
+        let mut state = cache.pool.lock();
+        let tick = state.tick();
+        state.heap_mut(cache.large_heap()).put(node, Some(stream), tick);
+    }
+    if freed != Freed::Quietly {
+        stream.request_event();
+    }
+    Some(())
+}
+
 #[cold]
 #[inline(never)]
 fn announce(pool: &Pool, stream: Arc<Stream>, handle: StreamHandle, large_heap: HeapId, freed: Freed) {

@@ -131,10 +131,7 @@ exports!(
     fn cuMemPoolSetAccess(pool: Handle, grants: *const Grant, count: usize) -> Status {
         let mut driver = lock();
         // SAFETY: cuda.h asks for `count` of them.
-        let (pool, grants) = (
-            driver.memory.pools.get(pool)?,
-            unsafe { Grant::list(grants, count) }?.iter().map(Grant::read).collect::<Status<Vec<_>>>()?,
-        );
+        let (pool, grants) = (driver.memory.pools.get(pool)?, unsafe { Grant::read(grants, count) }?);
         let keeps_owner = |&(device, flags): &(usize, u32)| device != pool.device || flags == READ_WRITE;
         ensure(grants.iter().all(keeps_owner), Error::INVALID_DEVICE)?;
         grants.into_iter().for_each(|(device, flags)| pool.access[device] = flags);

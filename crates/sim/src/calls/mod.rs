@@ -72,17 +72,18 @@ struct Grant {
 }
 
 impl Grant {
+    /// Checks them, and gives each one's device and flags.
+    ///
     /// # Safety
-    /// `grants` is NULL or points at `count` of them, which outlive the result.
-    unsafe fn list<'a>(grants: *const Grant, count: usize) -> Status<&'a [Grant]> {
+    /// `grants` is NULL or points at `count` of them.
+    unsafe fn read(grants: *const Grant, count: usize) -> Status<Vec<(usize, u32)>> {
         valid(!grants.is_null() && count > 0)?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { std::slice::from_raw_parts(grants, count) })
-    }
-
-    /// Checks it, and gives its device and flags.
-    fn read(&self) -> Status<(usize, u32)> {
-        valid(matches!(self.flags, 0 | 1 | 3))?;
-        Ok((self.location.device()?, self.flags))
+        let grants = unsafe { std::slice::from_raw_parts(grants, count) };
+        let checked = |grant: &Grant| {
+            valid(matches!(grant.flags, 0 | 1 | 3))?;
+            Ok((grant.location.device()?, grant.flags))
+        };
+        grants.iter().map(checked).collect()
     }
 }

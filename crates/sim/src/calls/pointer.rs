@@ -84,7 +84,7 @@ fn attribute(memory: &Memory, region: &Region, which: u32, address: u64) -> Stat
             valid(!is_hidden(memory, context, region) && access_flags(memory, region) != 0)?;
             address
         }
-        HOST_POINTER => valid(region.is_on_host() || region.is_host_page()).and(Ok(address))?,
+        HOST_POINTER => valid(region.is_on_host()).and(Ok(address))?,
         P2P_TOKENS => valid(!region.is_pinned()).and(Ok(0))?,
         SYNC_MEMOPS => region.sync_memops.into(),
         BUFFER_ID => region.id,

@@ -191,15 +191,8 @@ exports!(
     fn cuMemSetAccess(address: u64, size: u64, grants: *const Grant, count: usize) -> Status {
         let memory = &mut lock_if_supported()?.memory;
         // SAFETY: cuda.h asks for `count` of them.
-        let (for_host, grants): (Vec<&Grant>, Vec<_>) =
-            unsafe { Grant::list(grants, count) }?.iter().partition(|grant| grant.location.kind == Location::HOST_NUMA);
-        let grants = grants.into_iter().map(Grant::read).collect::<Status<Vec<_>>>()?;
-        let starts = mappings(memory, address, size)?;
-        ensure(
-            for_host.is_empty() || starts.iter().all(|start| memory.regions[start].is_host_page()),
-            Error::NOT_SUPPORTED,
-        )?;
-        for start in starts {
+        let grants = unsafe { Grant::read(grants, count) }?;
+        for start in mappings(memory, address, size)? {
             if let Kind::Mapped { access, .. } = &mut need(memory.find_mut(start))?.kind {
                 grants.iter().for_each(|(device, flags)| access[*device] = *flags);
             }

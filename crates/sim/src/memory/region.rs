@@ -90,7 +90,6 @@ impl Region {
         matches!(self.kind, Kind::Pinned { .. } | Kind::Registered { .. })
     }
 
-    /// The simulator does not let the host touch it, whatever access has been set.
     pub fn is_host_page(&self) -> bool {
         matches!(&self.kind, Kind::Mapped { chunk, .. } if chunk.is_on_host)
     }
