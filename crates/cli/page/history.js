@@ -1,7 +1,7 @@
 // A budget's states over time. A step is the state after one row; step -1 is the emptiness before the first.
 
 const STACKED_HOLDERS = 6;
-const FACETS = { stack: "Call site", name: "Name", scope: "Scope", size: "Size" };
+const FACETS = { site: "Call site", name: "Name", scope: "Scope", size: "Size" };
 
 /** The last index whose value is at most `x`, or -1. */
 function lastAtMost(values, x) {
@@ -17,10 +17,43 @@ function lastAtMost(values, x) {
 /** A scope, after each of those that it lies in. */
 const withParents = (scope) => [...scope.matchAll(/(?!^)\/|$/g)].map((end) => scope.slice(0, end.index));
 
-class Story {
+/** Steps, each with how its keys changed since the one before. */
+class Track {
+  constructor(columns, readKey) {
+    Object.assign(this, columns, { keys: columns.keys.map(readKey) });
+  }
+
+  /** The step for an event. If that was dropped, it is the neighbour with the most similar live bytes. */
+  stepLike(event, live) {
+    const before = lastAtMost(this.event, event);
+    if (before < 0 || this.event[before] === event) return before;
+    const neighbours = [0, 1, -1, 2, -2, 3].map((offset) => before + offset).filter((step) => step in this.event);
+    return neighbours.sort((a, b) => Math.abs(this.live[a] - live) - Math.abs(this.live[b] - live))[0];
+  }
+
+  eachChange(step, visit) {
+    const changes = this.changes[step];
+    for (let at = 0; at < changes.length; at += 3) visit(changes[at], changes[at + 1], changes[at + 2]);
+  }
+
+  /** The keys that differ between two steps, each with the bytes and blocks that it gained. */
+  gains(from, to) {
+    const gains = this.keys.map((key) => ({ ...key, bytes: 0, blocks: 0 }));
+    const sign = from <= to ? 1 : -1;
+    for (let step = Math.min(from, to) + 1; step <= Math.max(from, to); step++) {
+      this.eachChange(step, (key, blocks, bytes) => {
+        gains[key].blocks += sign * blocks;
+        gains[key].bytes += sign * bytes;
+      });
+    }
+    return gains.filter((gain) => gain.bytes || gain.blocks);
+  }
+}
+
+class Story extends Track {
   constructor(memory, trace) {
-    Object.assign(this, memory.timeline);
-    this.keys = memory.keys.map(([facet, title, stack]) => ({ facet, title, stack }));
+    super(memory.timeline, ([facet, title]) => ({ facet, title }));
+    this.stacks = new Track(memory.stack_timeline, (stack) => ({ stack }));
     this.isTimed = trace.duration > 0;
     this.end = { time: trace.duration, event: trace.events + 1 };
     this.lastStep = this.event.length - 1;
@@ -77,24 +110,6 @@ class Story {
     return columns;
   }
 
-  eachChange(step, visit) {
-    const changes = this.changes[step];
-    for (let at = 0; at < changes.length; at += 3) visit(changes[at], changes[at + 1], changes[at + 2]);
-  }
-
-  /** The keys that differ between two steps, each with the bytes and blocks that it gained. */
-  gains(from, to) {
-    const gains = this.keys.map((key) => ({ ...key, bytes: 0, blocks: 0 }));
-    const sign = from <= to ? 1 : -1;
-    for (let step = Math.min(from, to) + 1; step <= Math.max(from, to); step++) {
-      this.eachChange(step, (key, blocks, bytes) => {
-        gains[key].blocks += sign * blocks;
-        gains[key].bytes += sign * bytes;
-      });
-    }
-    return gains.filter((gain) => gain.bytes || gain.blocks);
-  }
-
   /** The holders that were largest at any time, each with its bytes at every step. */
   layers(facet) {
     const titles = this.keys.map((key) => (key.facet === facet ? key.title : null));
@@ -144,7 +159,7 @@ function breakdown(gains) {
     blocks: total(sizes, "blocks"),
     scopes: ranked("scope", withParents),
     names: ranked("name"),
-    call_sites: ranked("stack").map(({ label, ...usage }) => ({ call_site: label, ...usage })),
+    call_sites: ranked("site").map(({ label, ...usage }) => ({ call_site: label, ...usage })),
     sizes,
   };
 }

@@ -43,7 +43,7 @@ function drawMarks(plot, memory) {
 
 class Timeline {
   constructor(host, memory, story) {
-    Object.assign(this, { memory, story, columns: [], layers: [], range: [0, 1], top: 1 });
+    Object.assign(this, { story, columns: [], layers: [], range: [0, 1], top: 1 });
     this.tip = element("div.tooltip");
     this.marker = element("div.marker");
     const tick = (x) => (view.axis === "time" ? duration(x, (this.range[1] - this.range[0]) / 100) : count(x));
@@ -117,21 +117,19 @@ class Timeline {
     const { plot, columns, layers, story } = this;
     const { ctx, bbox } = plot;
     const edge = (index) => Math.round(bbox.left + (index * bbox.width) / columns.length);
-    const outline = (path, level) => {
-      columns.forEach((column, index) => {
-        const y = plot.valToPos(level(column) ?? 0, "y", true);
-        [index, index + 1].forEach((side) => path.lineTo(edge(side), y));
-      });
-      return path;
-    };
-    const area = (name, level) => {
-      const path = outline(new Path2D(`M${edge(0)} ${bbox.top + bbox.height}`), level);
-      path.lineTo(edge(columns.length), bbox.top + bbox.height);
+    const heightOf = (level) => Math.round(((level ?? 0) / this.top) * bbox.height);
+    const bottom = Math.round(bbox.top + bbox.height);
+    // Whole-pixel rectangles are drawn many times faster than a jagged path.
+    const area = (name, level, lift = 0) => {
       ctx.fillStyle = colour(name);
-      ctx.fill(path);
+      columns.forEach((column, index) => {
+        const height = level(column) ? heightOf(level(column)) + lift : 0;
+        ctx.fillRect(edge(index), bottom - height, edge(index + 1) - edge(index), height);
+      });
     };
     ctx.save();
     // Each area covers the foot of the one before.
+    area("held", (column) => column.mostHeld, Math.round(1.5 * devicePixelRatio));
     area("held-fill", (column) => column.mostHeld);
     area("brief", (column) => column.mostLive);
     area("others", (column) => story.liveAt(column.step));
@@ -139,10 +137,12 @@ class Timeline {
       const stacked = layers.slice(0, top);
       area(`layer-${top - 1}`, ({ step }) => stacked.reduce((sum, layer) => sum + (layer.bytes[step] ?? 0), 0));
     }
-    if (this.memory.peak_held_bytes != null) {
-      Object.assign(ctx, { strokeStyle: colour("held"), lineWidth: 1.25 * devicePixelRatio });
-      ctx.stroke(outline(new Path2D(), (column) => column.mostHeld));
-    }
+    // Held bytes lie below live ones where blocks have spilled.
+    ctx.fillStyle = colour("held");
+    columns.forEach(({ mostHeld, mostLive }, index) => {
+      if (mostHeld == null || mostHeld >= mostLive) return;
+      ctx.fillRect(edge(index), bottom - heightOf(mostHeld) - 1, edge(index + 1) - edge(index), 2 * devicePixelRatio);
+    });
     ctx.restore();
   }
 }

@@ -224,6 +224,32 @@ fn small_scopes_that_are_folded_still_count_for_their_parent() {
 }
 
 #[test]
+fn many_busy_stacks_cost_neither_the_timeline_its_steps_nor_a_small_leak_its_name() {
+    let mut program = programs::Program::new();
+    for step in 1..=150 {
+        let layers = (0..500).map(|layer| program.allocate(step * MIB, &format!(",net/{layer},op{layer} < main")));
+        let layers: Vec<_> = layers.collect();
+        program.at("log", 1);
+        program.free(layers.into_iter().rev());
+    }
+    let timeline = &data(&page(&program.trace))["memories"][0]["timeline"];
+    let list = |column: &Value| column.as_array().unwrap().clone();
+    assert!(list(&timeline["live"]).len() >= 1500);
+    let keys = list(&timeline["keys"]);
+    assert!(keys.contains(&json!(["site", "log"])));
+    // However the keys were folded, each kind adds up to each step's live bytes.
+    let mut sums = BTreeMap::<&str, i64>::new();
+    for (changes, live) in list(&timeline["changes"]).iter().zip(list(&timeline["live"])) {
+        for change in list(changes).chunks(3) {
+            let facet = keys[change[0].as_u64().unwrap() as usize][0].as_str().unwrap();
+            *sums.entry(facet).or_default() += change[2].as_i64().unwrap();
+        }
+        let live = live.as_i64().unwrap();
+        assert_eq!([sums["site"], sums["size"], sums["scope"]], [live, live, live - live % MIB as i64]);
+    }
+}
+
+#[test]
 fn long_labels_cannot_swell_the_page() {
     let mut trace = String::from("Action,Pointer,Size,Stack\n");
     let stack = "<".repeat(5000);

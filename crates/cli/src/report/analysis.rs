@@ -10,12 +10,15 @@ use super::export::pytorch::Recorder;
 use super::growth::Moment;
 use super::holders::{HolderId, Label, clip, size_class};
 use super::memory::{Failure, Memory};
+use super::timeline::Timeline;
 use crate::trace::{Action, Block, Budget, Ledger, Row, Trace};
 
 // These bounds are shared by all of a report's traces, so that many ranks cost no more than one.
-const TIMELINE_BYTES: usize = 5_000_000;
+const LEVEL_BYTES: usize = 5_000_000;
+const STACK_BYTES: usize = 2_000_000;
+const ENOUGH_STEPS: usize = 3000;
 const LABEL_ROOM_BYTES: usize = 64 << 20;
-const KEY_WEIGHT: usize = 12_000;
+const KEY_WEIGHT: usize = 16_000;
 const MAX_FAILURES: usize = 1000;
 /// But each trace's share is at least this fraction.
 const MOST_SHARES: usize = 32;
@@ -66,7 +69,9 @@ impl Analysis {
             failures_kept: 0,
         };
         let tail = trace.for_each(|row| pass.take(row))?;
-        pass.memories.values_mut().for_each(|memory| memory.timeline.finish(pass.now.time));
+        for track in pass.memories.values_mut().flat_map(|memory| [&mut memory.levels, &mut memory.stacks]) {
+            track.timeline.finish(pass.now.time);
+        }
         pass.bound_timelines();
 
         let Pass { memories, now, clock, ledger, .. } = pass;
@@ -122,9 +127,7 @@ impl Pass<'_> {
             }
         }
         memory.sample(self.now, row.held, false);
-        if memory.keys.weight > 2 * KEY_WEIGHT / self.shares {
-            memory.fold_keys(KEY_WEIGHT / self.shares);
-        }
+        memory.bound_keys(KEY_WEIGHT / self.shares, self.rule);
         Ok(())
     }
 
@@ -155,11 +158,20 @@ impl Pass<'_> {
     }
 
     fn bound_timelines(&mut self) {
-        while self.memories.values().map(|it| it.timeline.bytes()).sum::<usize>() > TIMELINE_BYTES / self.shares {
-            let timelines = self.memories.values_mut().map(|memory| &mut memory.timeline);
-            let Some(longest) = timelines.filter(|it| it.can_halve()).max_by_key(|it| it.bytes()) else { break };
-            longest.halve();
+        let enough_steps = ENOUGH_STEPS / (self.shares * self.memories.len()).max(1).isqrt();
+        while let Some(memory) = self.largest_past(LEVEL_BYTES, |memory| &memory.levels.timeline) {
+            memory.shrink_levels(enough_steps);
         }
+        while let Some(memory) = self.largest_past(STACK_BYTES, |memory| &memory.stacks.timeline) {
+            memory.stacks.timeline.halve();
+        }
+    }
+
+    /// The budget whose timeline should shrink, if all of them together take too much.
+    fn largest_past(&mut self, bytes: usize, timeline: fn(&Memory) -> &Timeline) -> Option<&mut Memory> {
+        let taken: usize = self.memories.values().map(|memory| timeline(memory).bytes()).sum();
+        let candidates = self.memories.values_mut().filter(|memory| timeline(memory).can_halve());
+        candidates.max_by_key(|memory| timeline(memory).bytes()).filter(|_| taken > bytes / self.shares)
     }
 }
 

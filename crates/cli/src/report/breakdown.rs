@@ -44,7 +44,7 @@ pub struct Breakdown {
 }
 
 impl Breakdown {
-    /// A stack's text is its call site. Each ranking gets at most `rows`.
+    /// No part may be a stack. Each ranking gets at most `rows`.
     pub fn of<'a>(total: Usage, parts: impl Iterator<Item = (Facet, &'a str, Usage)>, rows: usize) -> Self {
         let mut sums: [HashMap<&str, Usage>; 4] = Default::default();
         for (facet, text, usage) in parts.filter(|(_, text, usage)| !text.is_empty() && usage.blocks > 0) {

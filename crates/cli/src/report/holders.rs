@@ -71,8 +71,9 @@ const OVERFLOW: HolderId = HolderId(0);
 /// Where a label's blocks are counted besides, so that its texts are looked up once.
 #[derive(Clone, Copy, Default)]
 pub struct Links {
-    /// Its scope, name and stack.
+    /// Its scope, name and call site.
     pub keys: [Option<KeyId>; 3],
+    pub stack: Option<KeyId>,
     pub site: SiteId,
 }
 
@@ -124,8 +125,8 @@ impl Holders {
         self.slots.iter().map(move |it| (&*it.label, it.tally.at_peak(now))).filter(|(_, usage)| usage.blocks > 0)
     }
 
-    pub fn keys_mut(&mut self) -> impl Iterator<Item = &mut KeyId> {
-        self.slots.iter_mut().filter_map(|it| it.links.as_mut()).flat_map(|links| links.keys.iter_mut().flatten())
+    pub fn links_mut(&mut self) -> impl Iterator<Item = &mut Links> {
+        self.slots.iter_mut().filter_map(|holder| holder.links.as_mut())
     }
 
     fn admit(&mut self, label: &Label, now: Epoch, room: &mut usize) -> HolderId {

@@ -1,5 +1,4 @@
-//! The scopes, names, stacks and sizes that the timeline follows, each by itself. Past a bound, the smallest are folded
-//! into coarser ones.
+//! The labels that a timeline follows, each kind by itself. Keys can be folded into coarser ones, which keeps the sums.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -7,12 +6,11 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
-use super::call_sites::Rule;
-use super::holders::{Label, size_range};
+use super::holders::size_range;
 use super::tally::Usage;
 
 const SIZE_CLASSES: u8 = 65;
-const FOLDED: &str = "(smaller holders)";
+pub const FOLDED: &str = "(smaller holders)";
 /// So much text weighs as much as one more key.
 const TEXT_PER_KEY: usize = 1024;
 
@@ -21,8 +19,9 @@ const TEXT_PER_KEY: usize = 1024;
 pub enum Facet {
     Scope,
     Name,
-    Stack,
+    Site,
     Size,
+    Stack,
 }
 
 /// An index into the keys. A size class is its own.
@@ -31,26 +30,8 @@ pub type KeyId = u32;
 pub struct Key {
     pub facet: Facet,
     pub text: Rc<str>,
-    /// Of a stack.
-    pub site: String,
     pub live: Usage,
     pub most_bytes: u64,
-}
-
-impl Key {
-    /// What it is ranked as.
-    pub fn title(&self) -> &str {
-        if self.facet == Facet::Stack { &self.site } else { &self.text }
-    }
-
-    /// What still says most about it, of the things that many keys share.
-    fn coarser(&self) -> Option<String> {
-        match self.facet {
-            Facet::Scope => self.text.split_once('/').map(|(top, _)| format!("{top}/{FOLDED}")),
-            Facet::Stack => Some(self.site.clone()),
-            Facet::Name | Facet::Size => None,
-        }
-    }
 }
 
 pub struct Keys {
@@ -63,17 +44,22 @@ pub struct Keys {
 impl Default for Keys {
     fn default() -> Self {
         let mut keys = Self { all: Vec::new(), ids: HashMap::new(), weight: 0 };
-        (0..SIZE_CLASSES).for_each(|class| _ = keys.find(Facet::Size, &size_range(class), String::new));
+        (0..SIZE_CLASSES).for_each(|class| _ = keys.find(Facet::Size, &size_range(class)));
         Self { weight: 0, ..keys }
     }
 }
 
 impl Keys {
-    pub fn of(&mut self, label: &Label, rule: &Rule) -> [Option<KeyId>; 3] {
-        [(Facet::Scope, &label.scope), (Facet::Name, &label.name), (Facet::Stack, &label.stack)].map(|(facet, text)| {
-            let site = || if facet == Facet::Stack { rule.site(text) } else { String::new() };
-            (!text.is_empty()).then(|| self.find(facet, text, site))
+    pub fn find(&mut self, facet: Facet, text: &str) -> KeyId {
+        *self.ids.entry((facet, text.into())).or_insert_with_key(|(_, text)| {
+            self.weight += 1 + text.len() / TEXT_PER_KEY;
+            self.all.push(Key { facet, text: text.clone(), live: Usage::default(), most_bytes: 0 });
+            self.all.len() as KeyId - 1
         })
+    }
+
+    pub fn has(&self, facet: Facet, text: &str) -> bool {
+        self.ids.contains_key(&(facet, text.into()))
     }
 
     pub fn add(&mut self, id: KeyId, usage: Usage) {
@@ -87,33 +73,20 @@ impl Keys {
         *live = Usage { bytes: live.bytes - size, blocks: live.blocks - 1 };
     }
 
-    /// Comes down to about this weight. It returns each old key's new id.
-    pub fn fold(&mut self, weight: usize) -> Vec<KeyId> {
+    /// Makes the keys anew, largest first. `folded` sees those so far, an old id and its key, and gives the text to
+    /// fold it into, if any. This returns each old key's new id.
+    pub fn fold(&mut self, folded: impl Fn(&Self, usize, &Key) -> Option<String>) -> Vec<KeyId> {
         let mut old: Vec<_> = std::mem::take(self).all.into_iter().enumerate().collect();
         old.sort_by_key(|(_, key)| Reverse(key.most_bytes));
         let mut new_ids = vec![0; old.len()];
         for (old_id, key) in old {
-            let id = if key.facet == Facet::Size || self.weight < weight * 3 / 4 {
-                self.find(key.facet, &key.text, || key.site.clone())
-            } else {
-                let has_room =
-                    |text: &String| self.weight < weight || self.ids.contains_key(&(key.facet, (**text).into()));
-                let text = key.coarser().filter(has_room).unwrap_or_else(|| FOLDED.into());
-                self.find(key.facet, &text, || text.clone())
-            };
+            let text = (key.facet != Facet::Size).then(|| folded(self, old_id, &key)).flatten();
+            let id = self.find(key.facet, text.as_deref().unwrap_or(&key.text));
             self.add(id, key.live);
             let most_bytes = &mut self.all[id as usize].most_bytes;
             *most_bytes = key.most_bytes.max(*most_bytes);
             new_ids[old_id] = id;
         }
         new_ids
-    }
-
-    fn find(&mut self, facet: Facet, text: &str, site: impl FnOnce() -> String) -> KeyId {
-        *self.ids.entry((facet, text.into())).or_insert_with_key(|(_, text)| {
-            self.weight += 1 + text.len() / TEXT_PER_KEY;
-            self.all.push(Key { facet, text: text.clone(), site: site(), live: Usage::default(), most_bytes: 0 });
-            self.all.len() as KeyId - 1
-        })
     }
 }

@@ -15,6 +15,7 @@ mod spill;
 mod tally;
 mod text;
 mod timeline;
+mod track;
 
 use std::collections::HashSet;
 use std::fs;

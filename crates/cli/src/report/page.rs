@@ -28,8 +28,9 @@ pub fn render(title: &str, analyses: &mut [Analysis], rule: &Rule) -> String {
         }
         rows /= 2;
         for memory in analyses.iter_mut().flat_map(|analysis| analysis.memories.values_mut()) {
-            memory.fold_keys(rows.max(memory.keys.weight / 2));
-            memory.timeline.halve();
+            memory.bound_keys(rows.max(memory.levels.keys.weight.max(memory.stacks.keys.weight) * 3 / 4), rule);
+            memory.shrink_levels(10 * rows);
+            memory.stacks.timeline.halve();
         }
     };
     format!(
@@ -101,16 +102,16 @@ fn memory(analysis: &Analysis, budget: Budget, memory: &Memory, frames: &mut Fra
         })
     });
     let never_freed: Value = never_freed.collect();
-    let key = |key: &Key| {
-        let stack = (key.facet == Facet::Stack).then(|| frames.of(&key.text));
-        json!([key.facet, key.title(), stack])
-    };
-    let keys: Value = memory.keys.all.iter().map(key).collect();
+    let key = |key: &Key| json!([key.facet, *key.text]);
+    let stack = |key: &Key| if key.facet == Facet::Stack { frames.of(&key.text) } else { Vec::new() };
+    let stacks: Value = memory.stacks.keys.all.iter().map(stack).collect();
     let mut all = json!(BudgetFigures::of(analysis, budget, memory, frames.rule, rows));
     all["sizes"] = sizes.collect();
     all["never_freed"]["holders"] = never_freed;
-    all["keys"] = keys;
-    all["timeline"] = json!(Columns::of(&memory.timeline));
+    all["timeline"] = json!(Columns::of(&memory.levels.timeline));
+    all["timeline"]["keys"] = memory.levels.keys.all.iter().map(key).collect();
+    all["stack_timeline"] = json!(Columns::of(&memory.stacks.timeline));
+    all["stack_timeline"]["keys"] = stacks;
     all
 }
 

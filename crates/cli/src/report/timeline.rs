@@ -12,6 +12,8 @@ const STEP_BYTES: usize = 50;
 const CHANGE_BYTES: usize = 16;
 /// New steps are thinned in batches of at least this many.
 const BATCH: usize = 1024;
+/// A bucket with more rows is thinned while it fills.
+const LONGEST_BATCH: u64 = 1 << 16;
 
 /// The state of a budget after one row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -61,6 +63,10 @@ impl Timeline {
         1 << self.halvings
     }
 
+    pub fn settled_steps(&self) -> usize {
+        self.settled
+    }
+
     /// What the settled steps would take in the page.
     pub fn bytes(&self) -> usize {
         self.settled * STEP_BYTES + self.start_of(self.settled) * CHANGE_BYTES
@@ -76,6 +82,9 @@ impl Timeline {
         self.last_until(sample.time);
         if self.steps.len() - self.settled >= BATCH && self.samples.is_multiple_of(self.samples_per_bucket()) {
             self.thin(self.settled);
+            self.settled = self.steps.len();
+        } else if self.samples.is_multiple_of(LONGEST_BATCH) {
+            self.thin(self.settled);
         }
         let (ordinal, end) = (self.samples, self.changes.len());
         self.steps.push(Step { sample, lasted: 0, is_typical: true, is_pinned, ordinal, end });
@@ -84,7 +93,7 @@ impl Timeline {
 
     pub fn finish(&mut self, time: u64) {
         self.last_until(time);
-        self.thin(0);
+        self.thin_all();
     }
 
     pub fn can_halve(&self) -> bool {
@@ -93,7 +102,12 @@ impl Timeline {
 
     pub fn halve(&mut self) {
         self.halvings += 1;
+        self.thin_all();
+    }
+
+    pub fn thin_all(&mut self) {
         self.thin(0);
+        self.settled = self.steps.len();
     }
 
     pub fn keys_mut(&mut self) -> impl Iterator<Item = &mut KeyId> {
@@ -161,7 +175,6 @@ impl Timeline {
             }
         }
         self.changes.extend(&changes[taken..]);
-        self.settled = self.steps.len();
     }
 }
 

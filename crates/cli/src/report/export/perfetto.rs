@@ -42,7 +42,7 @@ fn place(sample: Sample, is_timed: bool) -> u64 {
 fn counters(memory: &Memory, is_timed: bool, mut emit: impl FnMut(&str, u64, u64)) {
     let (holders, holder_of_key) = largest_holders(memory);
     let mut sums = vec![0_u64; holders.len()];
-    let steps = memory.timeline.steps().map(|(step, changes)| {
+    let steps = memory.levels.timeline.steps().map(|(step, changes)| {
         for change in changes {
             if let Some(holder) = holder_of_key[change.key as usize] {
                 sums[holder] = sums[holder].wrapping_add_signed(change.bytes);
@@ -55,7 +55,7 @@ fn counters(memory: &Memory, is_timed: bool, mut emit: impl FnMut(&str, u64, u64
 
     let names: Vec<_> = ["live".into(), "held".into()].into_iter().chain(holders).collect();
     let mut shown = vec![None; names.len()];
-    for ((step, values), stand_in) in steps.iter().zip(memory.timeline.stand_ins()) {
+    for ((step, values), stand_in) in steps.iter().zip(memory.levels.timeline.stand_ins()) {
         let start = place(step.sample, is_timed);
         let gap = stand_in.map(|other| (start + if is_timed { step.lasted } else { 1 }, &steps[other].1));
         for (time, values) in [(start, values)].into_iter().chain(gap) {
@@ -70,16 +70,15 @@ fn counters(memory: &Memory, is_timed: bool, mut emit: impl FnMut(&str, u64, u64
 
 /// By the most telling kind of label that the trace has: their counters' names, and which one each key adds to.
 fn largest_holders(memory: &Memory) -> (Vec<String>, Vec<Option<usize>>) {
-    let keys = &memory.keys.all;
-    let facet =
-        [Facet::Stack, Facet::Name, Facet::Scope].into_iter().find(|&it| keys.iter().any(|key| key.facet == it));
+    let keys = &memory.levels.keys.all;
+    let facet = [Facet::Site, Facet::Name, Facet::Scope].into_iter().find(|&it| keys.iter().any(|key| key.facet == it));
     let facet = facet.unwrap_or(Facet::Size);
     let mut weights = HashMap::<&str, Usage>::new();
     for key in keys.iter().filter(|key| key.facet == facet && key.most_bytes > 0) {
-        let weight = &mut weights.entry(key.title()).or_default().bytes;
+        let weight = &mut weights.entry(&key.text).or_default().bytes;
         *weight = weight.saturating_add(key.most_bytes);
     }
     let titles: Vec<_> = largest(weights, HOLDERS).into_iter().map(|(title, _)| title).collect();
-    let holder_of_key = keys.iter().map(|key| titles.iter().position(|&it| key.facet == facet && it == key.title()));
+    let holder_of_key = keys.iter().map(|key| titles.iter().position(|&it| key.facet == facet && *it == *key.text));
     (titles.iter().map(|title| format!("live: {title}")).collect(), holder_of_key.collect())
 }
