@@ -51,3 +51,10 @@ def test_a_page_that_cannot_be_made_is_an_error(tmp_path):
     for status, expected in [(0, 2), (7, 7)]:
         idle = run(tmp_path, f"sys.exit({status})")
         assert idle.returncode == expected and "nothing was traced" in idle.stderr
+
+
+def test_a_program_that_calls_the_library_itself_gets_a_page_and_no_complaint(tmp_path):
+    call = "library().pool_malloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(1000))"
+    ended = run(tmp_path, f"from cudapool._library import library\n{call}")
+    assert ended.stderr == "cudapool: wrote job.html\n"
+    assert budgets(tmp_path)[0]["peak_live_bytes"] == 1000

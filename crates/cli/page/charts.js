@@ -3,6 +3,7 @@
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const CHART_FONT = "12px Inter, system-ui, sans-serif";
 const BYTE_STEPS = Array.from({ length: 65 }, (_, power) => 2 ** power);
+const POWER_STEPS = [1, 2, 3, 4, 5, 10, 20, 40];
 const WHOLE_STEPS = Array.from({ length: 48 }, (_, step) => [1, 2, 5][step % 3] * 10 ** Math.floor(step / 3));
 
 function axis(format, more = {}) {
@@ -62,7 +63,7 @@ function sizeChart(sizes, pick, format, incrs) {
     padding: [8, 16, 0, 0],
     scales: { x: { time: false, range: [first - 0.6, last + 0.6] }, y: { range: (_, __, max) => [0, max || 1] } },
     axes: [
-      axis((power) => `≤ ${bytes(2 ** power)}`, { incrs: WHOLE_STEPS, space: 70, size: 30, grid: { show: false } }),
+      axis((power) => `≤ ${bytes(2 ** power)}`, { incrs: POWER_STEPS, space: 70, size: 30, grid: { show: false } }),
       axis((value) => format(value), { incrs, space: 28, size: 76 }),
     ],
     series: [{}, { ...bars, points: { show: false } }],

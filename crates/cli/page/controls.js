@@ -73,7 +73,8 @@ class Controls {
   followPointer(over) {
     let start = null;
     const placeAt = (event) => this.timeline.placeAt(this.shareAt(event));
-    const places = (event) => (Math.abs(event.clientX - start.clientX) < LEAST_DRAG ? [start] : [start, event]).map(placeAt);
+    const places = (event) =>
+      (Math.abs(event.clientX - start.clientX) < LEAST_DRAG ? [start] : [start, event]).map(placeAt);
     over.onpointerdown = (event) => {
       if (event.button !== 0 || !event.isPrimary) return;
       start = event;
@@ -180,7 +181,10 @@ function timelineSection(memory, story, onChange) {
     onChange();
   });
   const facets = story.facets.map((facet) => [facet, FACETS[facet]]);
-  const axes = [["time", "Time"], ["event", "Events"]];
+  const axes = [
+    ["time", "Time"],
+    ["event", "Events"],
+  ];
   const tools = element(
     "div.tools",
     button("Peak", () => controls.show(story.peakStep)),

@@ -13,7 +13,8 @@ function flameTree(stacks) {
     root.bytes += bytes;
     for (const frame of [...(showsFrameworks || !own.length ? stack : own)].reverse()) {
       const [label, isOwn] = report.frames[frame];
-      if (!node.children.has(frame)) node.children.set(frame, { label, isOwn, bytes: 0, parent: node, children: new Map() });
+      if (!node.children.has(frame))
+        node.children.set(frame, { label, isOwn, bytes: 0, parent: node, children: new Map() });
       node = node.children.get(frame);
       node.bytes += bytes;
     }
@@ -31,11 +32,13 @@ function flameGraph(heading, stacks) {
     };
     const callees = (node) => {
       const wide = [...node.children.values()].filter((child) => child.bytes >= LEAST_FLAME * focus.bytes);
-      const branches = wide.sort((a, b) => b.bytes - a.bytes).map((child) => {
-        const branch = element("div", bar(child), callees(child));
-        branch.style.width = `${(100 * child.bytes) / node.bytes}%`;
-        return branch;
-      });
+      const branches = wide
+        .sort((a, b) => b.bytes - a.bytes)
+        .map((child) => {
+          const branch = element("div", bar(child), callees(child));
+          branch.style.width = `${(100 * child.bytes) / node.bytes}%`;
+          return branch;
+        });
       return element("div.flames", branches);
     };
     const path = [];
@@ -50,6 +53,10 @@ function flameGraph(heading, stacks) {
   };
   draw(flameTree(stacks));
   const hasFrameworks = stacks.some(({ stack }) => stack.some((frame) => !report.frames[frame][1]));
-  const top = element("h3", `${heading}. Click a frame to widen it.`, hasFrameworks && element("label", toggle, " Frameworks' frames"));
+  const top = element(
+    "h3",
+    `${heading}. Click a frame to widen it.`,
+    hasFrameworks && element("label", toggle, " Frameworks' frames"),
+  );
   return Object.assign(element("div", top, graph), { id: "flame" });
 }

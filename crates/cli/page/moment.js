@@ -7,7 +7,12 @@ function flameBetween(story, steps, heading) {
   const gains = stacks.gains(...similar).filter((gain) => gain.bytes > 0);
   const isExact = similar.every((step, index) => step < 0 || stacks.event[step] === story.event[steps[index]]);
   const when = (step) => placeName(story, { axis: view.axis, x: stacks[view.axis][step] });
-  const instead = isExact ? "" : ` (stacks were kept for ${similar.filter((step) => step >= 0).map(when).join(" and ")})`;
+  const instead = isExact
+    ? ""
+    : ` (stacks were kept for ${similar
+        .filter((step) => step >= 0)
+        .map(when)
+        .join(" and ")})`;
   return gains.length > 0 && flameGraph(heading + instead, gains);
 }
 

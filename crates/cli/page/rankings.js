@@ -21,7 +21,10 @@ function rankList(entries, sum, style, item) {
     const shown = entries.slice(0, length);
     const rest = { bytes: sum - total(shown, "bytes") };
     const hidden = Math.min(entries.length, MOST_RANKS) - shown.length;
-    const label = [element("span.quiet", "the rest "), hidden > 0 && button(`Show ${hidden} more`, () => fill(MOST_RANKS))];
+    const label = [
+      element("span.quiet", "the rest "),
+      hidden > 0 && button(`Show ${hidden} more`, () => fill(MOST_RANKS)),
+    ];
     const restRow = sum != null && rest.bytes !== 0 ? rankRow("div.rank.rest", label, rest, style) : label[1];
     list.replaceChildren(...[...shown.map(item), restRow].filter(Boolean).map((row) => element("li", row)));
   };
@@ -72,11 +75,22 @@ function rankings(breakdown, kind) {
   // A scope that shrank is listed if one within it grew.
   const wanted = new Set(scopes.filter(isListed).flatMap((scope) => withParents(scope.label)));
   const columns = [
-    ["By scope", wanted.size > 0 && scopeTree(scopes.filter((scope) => wanted.has(scope.label)), sum, style)],
+    [
+      "By scope",
+      wanted.size > 0 &&
+        scopeTree(
+          scopes.filter((scope) => wanted.has(scope.label)),
+          sum,
+          style,
+        ),
+    ],
     ["By name", flat(names, (entry) => entry.label)],
     ["By call site", flat(sites, (entry) => element("code", entry.call_site))],
     ["By size", flat(sizes, (entry) => entry.label)],
   ];
   const shown = columns.filter(([, list]) => list).slice(0, 3);
-  return element("div.columns", shown.map(([heading, list]) => element("div", element("h3", heading), list)));
+  return element(
+    "div.columns",
+    shown.map(([heading, list]) => element("div", element("h3", heading), list)),
+  );
 }

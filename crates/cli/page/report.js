@@ -18,9 +18,19 @@ function figures(memory) {
     unpooled > 0 && figure("", "Not pooled", bytes(unpooled), `${percent(unpooled, live)} of peak live`),
     spilled > 0 && figure(".warn", "Peak spilled", bytes(spilled), "in host memory"),
     figure("", "Allocations", count(allocations), `${count(allocations - never_freed.blocks)} freed`),
-    figure(growing.length ? ".warn" : "", "Growing", bytes(total(growing, "bytes")), plural(growing.length, "call site")),
+    figure(
+      growing.length ? ".warn" : "",
+      "Growing",
+      bytes(total(growing, "bytes")),
+      plural(growing.length, "call site"),
+    ),
     figure("", "Never freed", bytes(never_freed.bytes), plural(never_freed.blocks, "block")),
-    figure(failure_count ? ".bad" : "", "Failures", count(failure_count), failures[0] && `first at ${moment(failures[0].when)}`),
+    figure(
+      failure_count ? ".bad" : "",
+      "Failures",
+      count(failure_count),
+      failures[0] && `first at ${moment(failures[0].when)}`,
+    ),
   );
 }
 
@@ -100,7 +110,11 @@ function showBudgets() {
   const nameShown = () => shown.replaceChildren(`${memories[view.budget].trace} · ${memories[view.budget].name}`);
   nameShown();
   if (hasSeveralTraces) {
-    return fill("overview", section("traces", "Traces", "Choose one to see it below.", overviewTable(memories, choose)), shown);
+    return fill(
+      "overview",
+      section("traces", "Traces", "Choose one to see it below.", overviewTable(memories, choose)),
+      shown,
+    );
   }
   const tabs = memories.map((it, index) => [index, [it.name, element("span.quiet", bytes(it.peak_live_bytes))]]);
   fill("budgets", switcher("Budget", tabs, view.budget, choose));
@@ -109,7 +123,9 @@ function showBudgets() {
 function showReport() {
   const { title, traces, memories } = report;
   const longest = Math.max(...traces.map((trace) => trace.duration));
-  const warnings = traces.flatMap(({ name, warnings }) => warnings.map((it) => (hasSeveralTraces ? `In ${name}: ${it}` : it)));
+  const warnings = traces.flatMap(({ name, warnings }) =>
+    warnings.map((it) => (hasSeveralTraces ? `In ${name}: ${it}` : it)),
+  );
   document.title = `${title} · cudapool report`;
   fill("title", title);
   fill("subtitle", plural(total(traces, "events"), "event"), longest > 0 && ` over ${duration(longest)}`);
@@ -117,7 +133,11 @@ function showReport() {
   fill("footer", `Made by cudapool ${report.version}. Sizes are as requested; 1 GiB is 1024 MiB.`);
   if (!memories.length) return fill("report", section("empty", "Nothing to show", "The trace has no allocations."));
   loadView();
-  if (!(view.budget in memories)) view.budget = Math.max(0, memories.findIndex((memory) => memory.failure_count > 0));
+  if (!(view.budget in memories))
+    view.budget = Math.max(
+      0,
+      memories.findIndex((memory) => memory.failure_count > 0),
+    );
   showBudgets();
   showMemory();
 }

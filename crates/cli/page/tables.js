@@ -20,8 +20,15 @@ function table(headings, rows, first = FIRST_ROWS) {
     node.dataset.heading = headings[index].replace("#", "");
     return node;
   };
-  const head = element("tr", headings.map((text, index) => cell("th", text.replace("#", ""), index)));
-  const makeRow = (row) => element("tr", row.map((content, index) => cell("td", content, index)));
+  const head = element(
+    "tr",
+    headings.map((text, index) => cell("th", text.replace("#", ""), index)),
+  );
+  const makeRow = (row) =>
+    element(
+      "tr",
+      row.map((content, index) => cell("td", content, index)),
+    );
   const body = element("tbody");
   return folded(body, rows, makeRow, first, element("table", element("thead", head), body));
 }
@@ -52,7 +59,10 @@ function growthTable(gains, show) {
 }
 
 function keptTable(gains) {
-  return table(["Call site", "#Size", "#Since"], gains.map((it) => [callSite(it), bytes(it.bytes), moment(it.began)]));
+  return table(
+    ["Call site", "#Size", "#Since"],
+    gains.map((it) => [callSite(it), bytes(it.bytes), moment(it.began)]),
+  );
 }
 
 function neverFreedTable({ holders, ...all }) {

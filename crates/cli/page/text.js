@@ -60,12 +60,20 @@ function duration(micros, grain = Math.min(micros / 300, 1e6)) {
   const rounded = Number((micros / scale).toFixed(decimals));
   if (unit !== "s" || rounded < 60) return `${rounded} ${unit}`;
   const seconds = rounded >= 3600 && arguments.length < 2 ? 0 : Number((rounded % 60).toFixed(decimals));
-  const parts = [[Math.floor(rounded / 3600), "h"], [Math.floor(rounded / 60) % 60, "min"], [seconds, "s"]];
-  return parts.filter(([value]) => value).map((part) => part.join(" ")).join(" ");
+  const parts = [
+    [Math.floor(rounded / 3600), "h"],
+    [Math.floor(rounded / 60) % 60, "min"],
+    [seconds, "s"],
+  ];
+  return parts
+    .filter(([value]) => value)
+    .map((part) => part.join(" "))
+    .join(" ");
 }
 
 const sizeRange = (sizeClass) =>
   sizeClass === 0 ? "up to 1 B" : `${bytes(2 ** (sizeClass - 1))} to ${bytes(2 ** sizeClass)}`;
 
 /** When something happened, in the best terms that the trace has. */
-const moment = ({ seconds, event }) => (seconds == null ? `event ${count(event)}` : duration(Math.round(1e6 * seconds)));
+const moment = ({ seconds, event }) =>
+  seconds == null ? `event ${count(event)}` : duration(Math.round(1e6 * seconds));

@@ -65,7 +65,15 @@ class Timeline {
       cursor: { show: false },
       hooks: { draw: [() => this.paint(), (plot) => drawMarks(plot, memory)] },
     };
-    this.plot = chart(host, options, [[0, 1], [0, 1]], () => this.update());
+    this.plot = chart(
+      host,
+      options,
+      [
+        [0, 1],
+        [0, 1],
+      ],
+      () => this.update(),
+    );
     this.plot.over.append(this.marker);
   }
 
@@ -101,7 +109,11 @@ class Timeline {
   describe(place) {
     if (!place) return showTooltip(this.plot, this.tip, 0, null);
     const share = clamp(this.shareOf(place), 0, 1);
-    const [live, held, { mostLive }] = [this.story.liveAt(place.step), this.story.held[place.step], this.columnAt(share)];
+    const [live, held, { mostLive }] = [
+      this.story.liveAt(place.step),
+      this.story.held[place.step],
+      this.columnAt(share),
+    ];
     const layer = ({ label, bytes: levels }, index) =>
       levels[place.step] > 0 && swatch(`layer-${index}`, `${bytes(levels[place.step])} ${label}`);
     showTooltip(this.plot, this.tip, share * this.plot.over.clientWidth, [

@@ -24,9 +24,16 @@ function loadView() {
   };
   view.budget = given.has("budget") ? Number(given.get("budget")) : null;
   [view.axis, view.facet] = [given.get("axis"), given.get("by")];
-  const zooms = given.getAll("zoom").flatMap(triple).map(([axis, from, to]) => ({ axis, from, to }));
+  const zooms = given
+    .getAll("zoom")
+    .flatMap(triple)
+    .map(([axis, from, to]) => ({ axis, from, to }));
   view.zoom = zooms.find(({ from, to }) => from < to) ?? null;
-  view.picked = given.getAll("at").flatMap(triple).map(([axis, x, step]) => ({ axis, x, step })).slice(0, 2);
+  view.picked = given
+    .getAll("at")
+    .flatMap(triple)
+    .map(([axis, x, step]) => ({ axis, x, step }))
+    .slice(0, 2);
 }
 
 function saveView() {

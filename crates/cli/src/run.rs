@@ -85,12 +85,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(status) => status,
         Err(error) => return Ok(cannot_start(program, &error)),
     };
-    if witness.as_file().metadata().is_ok_and(|file| file.len() == 0) {
+    summaries.print_the_rest();
+    let reported = recording.map(|recording| recording.finish(&args.rule));
+    // A program that links the library is traced with no help from the preload.
+    if witness.as_file().metadata().is_ok_and(|file| file.len() == 0) && !matches!(reported, Some(Ok(()))) {
         eprintln!("{NOTHING_SEEN}");
     }
-    summaries.print_the_rest();
     drop((witness, summaries));
-    match recording.map(|recording| recording.finish(&args.rule)) {
+    match reported {
         Some(Err(error)) if status.success() => return Err(error),
         // The command's own failure says more than ours.
         Some(Err(error)) => eprintln!("cudapool: {error:#}"),

@@ -16,7 +16,10 @@ const probe = {
   /** Whether the timeline has the style sheet's colour at a point. `up` is in bytes, of which the top is 1.12 peaks. */
   isPainted(name, across, up, peak) {
     const [canvas, plot] = ["canvas", ".u-over"].map((part) => probe.one(`#timeline ${part}`));
-    const [x, y] = [plot.offsetLeft + across * plot.clientWidth, plot.offsetTop + (1 - up / peak / 1.12) * plot.clientHeight];
+    const [x, y] = [
+      plot.offsetLeft + across * plot.clientWidth,
+      plot.offsetTop + (1 - up / peak / 1.12) * plot.clientHeight,
+    ];
     const pixel = [...canvas.getContext("2d").getImageData(x, y, 1, 1).data.slice(0, 3)];
     const wanted = getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
     return wanted === `#${pixel.map((channel) => channel.toString(16).padStart(2, "0")).join("")}`;
@@ -28,7 +31,9 @@ const probe = {
     await new Promise((resolve) => setTimeout(resolve, 50));
     const edge = (node) => node.parentNode.closest("section")?.getBoundingClientRect().right ?? innerWidth;
     const nodes = probe.all("h1, section, .figure, td, .rank > *, code, button, .key");
-    return nodes.filter((node) => node.getBoundingClientRect().right > edge(node) + 1).map((node) => node.outerHTML.slice(0, 80));
+    return nodes
+      .filter((node) => node.getBoundingClientRect().right > edge(node) + 1)
+      .map((node) => node.outerHTML.slice(0, 80));
   },
 };
 addEventListener("error", (event) => probe.errors.push(event.error?.stack ?? event.message));

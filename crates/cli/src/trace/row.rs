@@ -156,7 +156,8 @@ impl<'a> Row<'a> {
     /// Microseconds since midnight, if the row has a time. Only the timeline needs it, so it is parsed on demand.
     pub fn time(&self) -> Result<Option<u64>> {
         if !self.seconds.is_empty() {
-            let seconds = text(self.seconds).parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+            let seconds =
+                text(self.seconds).replace(',', ".").parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
             let seconds = seconds.ok_or_else(|| invalid(Column::Time, self.seconds, "a number of seconds"))?;
             return Ok(Some(((seconds.as_nanos() + 500) / 1000) as u64));
         }
