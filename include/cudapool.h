@@ -805,6 +805,17 @@ pool_status pool_hook_context_created(struct CUctx_st *context);
 pool_status pool_hook_capture_begin(struct CUstream_st *stream);
 
 /**
+ * `pool_malloc_async` for a caller that holds a lock, such as Python's. It never waits, runs no callback, and asks the
+ * driver only for the stream's state. It gives NULL unless a block is at hand.
+ */
+void *pool_hook_try_malloc_async(size_t size, struct CUstream_st *stream);
+
+/**
+ * Likewise for `pool_free_async`. It returns 1, or else 0 and has done nothing.
+ */
+int pool_hook_try_free_async(void *ptr, struct CUstream_st *stream);
+
+/**
  * Says what lies at any pointer. It never loads the driver.
  */
 pool_status pool_hook_describe(const void *ptr, struct pool_pointee_t *out);

@@ -277,7 +277,7 @@ CASE(tries_record_no_event_and_keep_stream_order, "sim") {
   CHECK(!pool_hook_try_malloc_async(KiB, stream));
   for (size_t size : {KiB, 64 * MiB}) {
     int done = 0;
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < 1000; round++) {
       const uint64_t before = sim::calls("cuEventRecord");
       void *block = pool_hook_try_malloc_async(size, stream);
       CHECK_EQ(sim::calls("cuEventRecord"), before);
