@@ -9,7 +9,7 @@ function(differential_test name place)
   # A seed takes a GPU some seconds, and the simulator a fraction of one.
   set(seeds_sim 6)
   set(seeds_gpu 1)
-  set(more_gpu CUDAPOOL_TEST_EMPTY_POOLS=1)
+  set(more_gpu CUDAPOOL_TEST_DRAIN_POOLS=1)
   cudapool_add_test(differential.${name} ON ${place} TIMEOUT 600 ENV SEEDS=${seeds_${place}} ${more_${place}}
     COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/compare.sh $<TARGET_FILE:differential> ${ARGN})
 endfunction()

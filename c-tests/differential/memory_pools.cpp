@@ -50,15 +50,23 @@ void new_pool_step(World &world) {
   say("  " + world.pools.back().name + (is_exportable ? ", exportable" : ""));
 }
 
-// Its blocks stay in use, as cuda.h allows. But driver 580 then sooner or later reads memory that it has freed, with no
-// preload, so on a GPU they go first.
+// cuda.h lets a pool be destroyed while its blocks are live or their frees are pending. But driver 580 then crashes in
+// a later synchronisation, with no preload, so on a GPU the pool is drained first.
+static void drain(World &world, const MemoryPool &pool) {
+  for (auto next = world.blocks.begin(); next != world.blocks.end();)
+    if (Block &block = *next++; block.kind == Kind::stream_ordered && block.pool.name == pool.name)
+      release(world, block);
+  for (const Place &place : world.places) {
+    enter(place);
+    OK(cu::StreamSynchronize(place.stream));
+    OK(cu::CtxSynchronize());
+  }
+}
+
 void destroy_pool_step(World &world) {
   if (world.pools.size() == 1) return;
   const auto pool = std::next(world.pools.begin(), 1 + world.dice.below(world.pools.size() - 1));
-  if (getenv("CUDAPOOL_TEST_EMPTY_POOLS"))
-    for (auto next = world.blocks.begin(); next != world.blocks.end();)
-      if (Block &block = *next++; block.kind == Kind::stream_ordered && block.pool.name == pool->name)
-        release(world, block);
+  if (getenv("CUDAPOOL_TEST_DRAIN_POOLS")) drain(world, *pool);
   note("destroy " + pool->name, cu::MemPoolDestroy(pool->handle));
   world.pools.erase(pool);
   say("  current is " + current_pool(world).name);

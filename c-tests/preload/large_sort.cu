@@ -11,6 +11,8 @@ struct Key {
 };
 
 int main() try {
+  int devices = 0;
+  if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) return 77;
   thrust::device_vector<unsigned> keys(size_t(1) << 28);
   thrust::tabulate(keys.begin(), keys.end(), Key{});
   thrust::sort(keys.begin(), keys.end());

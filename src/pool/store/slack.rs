@@ -14,6 +14,8 @@ pub const FLOOR: Size = Size::mib(64);
 /// further slack, so that they die out there too.
 const FREE_CHURNS: u32 = 32;
 const STITCHED_PER_EARNED: u64 = 8;
+/// Of the slack, for a pool with guarded pages. With less, a loop takes more rounds to settle.
+const GUARDED_SHARE: f64 = 0.75;
 /// How many allocations that the slack sent back to the driver are remembered.
 const MOST_GHOSTS: usize = 256;
 /// After each this many growths, what was earned and not needed again decays, and so does a peak that is long past.
@@ -55,7 +57,7 @@ impl Slack {
         // The other kinds cost far more to make again, or are cached whole and so fit fewer requests.
         let share = if kind == Kind::Device { SLACK.number() } else { SLACK.number().max(1.0) };
         // Guarded pages lie idle while smaller blocks need memory, so such a pool fills whatever slack it has.
-        let share = if kind == Kind::Device && has_guarded_pages { share / 2.0 } else { share };
+        let share = if kind == Kind::Device && has_guarded_pages { share * GUARDED_SHARE } else { share };
         let (by_stitches, by_ghosts) = Self::ceilings(peak);
         let earned = self.earned_by_stitches.min(by_stitches) + self.earned_by_ghosts.min(by_ghosts);
         (peak.times(1.0 + share) + earned).max(self.reserved).max(FLOOR)
