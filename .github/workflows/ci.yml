@@ -21,6 +21,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The tests take programs from the commits of earlier releases.
+          fetch-depth: 0
       - name: Install valgrind, without which its tests are skipped
         run: sudo apt-get update -qq && sudo apt-get install -qq --no-install-recommends valgrind
       - run: .ci/run

@@ -31,7 +31,8 @@ def test_every_header_is_there(prefix: Path) -> None:
     def headers(root: Path) -> set[Path]:
         return {path.relative_to(root) for path in (root / "include").rglob("*.h*")}
 
-    assert headers(prefix) == headers(user.ROOT)
+    # The wheel has one more, against which it builds the PyTorch adapter.
+    assert headers(prefix) - {Path("include/cudapool/bridge.hpp")} == headers(user.ROOT)
 
 
 def test_the_simulated_driver_never_shadows_another(prefix: Path, tmp_path: Path) -> None:
