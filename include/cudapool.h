@@ -52,6 +52,22 @@ struct CUarray_st;  /* what CUarray points to; a cudaArray_t can be cast to it *
  */
 #define POOL_POINTEE_BLOCK 2
 
+/**
+ * `pool_hook_try_free_async` has done nothing.
+ */
+#define POOL_TRY_REFUSED 0
+
+/**
+ * The block is freed.
+ */
+#define POOL_TRY_FREED 1
+
+/**
+ * The block is freed, but no other stream can have it until an event is recorded. Let go of the lock, and call
+ * `pool_stream_id` on the stream, which does that.
+ */
+#define POOL_TRY_EVENT_DUE 2
+
 #define POOL_SIDE_HOST 0
 
 #define POOL_SIDE_DEVICE 1
@@ -811,7 +827,7 @@ pool_status pool_hook_capture_begin(struct CUstream_st *stream);
 void *pool_hook_try_malloc_async(size_t size, struct CUstream_st *stream);
 
 /**
- * Likewise for `pool_free_async`. It returns 1, or else 0 and has done nothing.
+ * `pool_free_async` on the terms of `pool_hook_try_malloc_async`. It returns a `POOL_TRY_*`.
  */
 int pool_hook_try_free_async(void *ptr, struct CUstream_st *stream);
 

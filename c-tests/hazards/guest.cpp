@@ -1,5 +1,6 @@
-// The library as a guest in the process: it takes no signals, and leaves a forked child no lock.
+// The library as a guest in the process: it takes no signals, needs little stack, and leaves a forked child no lock.
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -51,6 +52,26 @@ CASE(library_threads_take_no_signals, "host native") {
     OK(sigwait(&wanted, &taken));
     CHECK_EQ(taken, signal);
   }
+}
+
+CASE(a_thread_with_a_small_stack_can_make_the_first_calls_and_reset, "sim preload native") {
+  cu::open();
+  const auto run = [](void *) -> void * {
+    for (int round = 0; round < 2; round++) {
+      cu::open();
+      const cu::Stream stream = new_stream();
+      give(take(4 * MiB));
+      give_on(stream, take_on(stream, KiB));
+      OK(cu::DevicePrimaryCtxReset(0));
+    }
+    return nullptr;
+  };
+  pthread_attr_t small;
+  pthread_t thread;
+  OK(pthread_attr_init(&small));
+  OK(pthread_attr_setstacksize(&small, 48 * KiB));
+  OK(pthread_create(&thread, &small, run, nullptr));
+  OK(pthread_join(thread, nullptr));
 }
 
 CASE(fork_while_options_are_set, "host native") {

@@ -284,7 +284,7 @@ CASE(tries_record_no_event_and_keep_stream_order, "sim") {
       if (!block) block = take_on(stream, size);
       fill(block, 1, size, stream);
       const uint64_t between = sim::calls("cuEventRecord");
-      const bool is_freed = pool_hook_try_free_async(block, stream);
+      const bool is_freed = pool_hook_try_free_async(block, stream) != POOL_TRY_REFUSED;
       CHECK_EQ(sim::calls("cuEventRecord"), between);
       if (!is_freed) OK(pool_free_async(block, stream));
       done += is_freed;
@@ -293,4 +293,24 @@ CASE(tries_record_no_event_and_keep_stream_order, "sim") {
     fill(take_on(other, size), 2, size, other);
   }
   CHECK_EQ(device_stats().allocations - device_stats().frees, 2);
+}
+
+CASE(tried_frees_ask_for_the_event_that_lets_other_streams_reuse_a_block, "sim") {
+  cu::open();
+  constexpr size_t size = 256 * MiB;
+  uint64_t id;
+  int due = 0;
+  for (int turn = 0; turn < 6; turn++) {
+    const cu::Stream stream = new_stream();
+    // A stream's first frees are refused, since each of them records an event.
+    for (int round = 0; round < 1000; round++) give_on(stream, take_on(stream, KiB));
+    void *block = take_on(stream, size);
+    const int tried = pool_hook_try_free_async(block, stream);
+    if (tried == POOL_TRY_REFUSED) give_on(stream, block);
+    if (tried == POOL_TRY_EVENT_DUE) OK(pool_stream_id(stream, &id));
+    due += tried == POOL_TRY_EVENT_DUE;
+    synchronize();
+  }
+  CHECK_GE(due, 1);
+  CHECK_LE(device_stats().peak_held_bytes, size + 64 * MiB);
 }

@@ -69,9 +69,9 @@ bool bridge_try_take(Lease *lease, size_t size, int device, CUstream_st *stream,
   return lease->ptr;
 }
 
-bool bridge_try_give(const Lease *lease) {
-  return lease->stream_id == Lease::by_handle && is_primary_current(lease->device) &&
-         pool_hook_try_free_async(lease->ptr, lease->stream);
+int bridge_try_give(const Lease *lease) {
+  if (lease->stream_id != Lease::by_handle || !is_primary_current(lease->device)) return POOL_TRY_REFUSED;
+  return pool_hook_try_free_async(lease->ptr, lease->stream);
 }
 
 void bridge_give(const Lease *lease) {

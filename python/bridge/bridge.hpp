@@ -32,7 +32,8 @@ BRIDGE_EXPORT void bridge_give(const Lease *lease);
 
 // The same two for a caller that holds the GIL, since they never wait. False means that nothing was done.
 BRIDGE_EXPORT bool bridge_try_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting);
-BRIDGE_EXPORT bool bridge_try_give(const Lease *lease);
+// Returns a `POOL_TRY_*`. An event that is due takes a `bridge_mark_progress`.
+BRIDGE_EXPORT int bridge_try_give(const Lease *lease);
 
 // Holds the block around `ptr` back for `stream`, which is of `device`, or with -1 of the block's. Memory that is not
 // the pool's is ignored.

@@ -1,8 +1,7 @@
 // CuPy's allocator, as a built-in function. It runs Python code only for a memory hook or after a refusal.
 //
-// The pool may wait for the device, and the device for a host function that is written in Python. So the pool is never
-// called with the GIL: a call cannot be known to be a hit beforehand, and even a free may record an event, which waits
-// if the stream's queue is full.
+// The pool may wait for the device, and the device for a host function that is written in Python. So only the calls that
+// never wait are made with the GIL. Recording an event is not one of them: it waits if the stream's queue is full.
 #include <pthread.h>
 
 #include <atomic>
@@ -90,9 +89,10 @@ void give(Block block, const PyObject *memory) {
   }
   const bool is_hooked = has_hooks();
   if (is_hooked) call_free_hooks("free_preprocess", block, memory);
-  if (!bridge_try_give(&block.lease)) {
+  if (const int tried = bridge_try_give(&block.lease); tried != POOL_TRY_FREED) {
     const WithoutGil unlocked;
-    bridge_give(&block.lease);
+    if (tried == POOL_TRY_REFUSED) bridge_give(&block.lease);
+    if (tried == POOL_TRY_EVENT_DUE) bridge_mark_progress(block.lease.device, block.lease.stream);
   }
   block.account->refund(block.size);
   if (is_hooked) call_free_hooks("free_postprocess", block, memory);

@@ -45,6 +45,18 @@ def test_free_all_blocks_waits_for_other_streams(any_cupy: Any, pool: Any, sim: 
     assert cudapool.stats().held_bytes == 0
 
 
+def test_streams_that_take_turns_share_a_large_block(any_cupy: Any, pool: Any) -> None:
+    streams = [any_cupy.cuda.Stream() for _ in range(6)]
+    for stream in streams:
+        with stream:
+            # Only a stream that has freed often takes the path that keeps the GIL.
+            for _ in range(1000):
+                pool.malloc(1024)
+            pool.malloc(4 * SIZE)
+        stream.synchronize()
+    assert cudapool.stats().held_bytes <= 5 * SIZE
+
+
 def test_cupys_limit_and_the_pools_are_apart(any_cupy: Any, pool: Any) -> None:
     pool.set_limit(size=SIZE)
     assert cudapool.get_limit() is None

@@ -43,13 +43,20 @@ impl<T: Default + Sync> PerProcess<T> {
             // SAFETY: only leaked boxes are published, and none is freed afterwards.
             match unsafe { seen.as_ref() } {
                 Some((forks, value)) if *forks == fork_count() => return value,
-                _ => count_forks(),
+                _ => self.replace(seen),
             }
-            let fresh = Box::into_raw(Box::new((fork_count(), T::default())));
-            if self.0.compare_exchange(seen, fresh, AcqRel, Acquire).is_err() {
-                // SAFETY: the box lost the race, so no other thread has seen it.
-                drop(unsafe { Box::from_raw(fresh) });
-            }
+        }
+    }
+
+    /// Kept apart, so that only the first call needs room for a `T` on its stack.
+    #[cold]
+    #[inline(never)]
+    fn replace(&self, seen: *mut (u32, T)) {
+        count_forks();
+        let fresh = Box::into_raw(Box::new((fork_count(), T::default())));
+        if self.0.compare_exchange(seen, fresh, AcqRel, Acquire).is_err() {
+            // SAFETY: the box lost the race, so no other thread has seen it.
+            drop(unsafe { Box::from_raw(fresh) });
         }
     }
 }

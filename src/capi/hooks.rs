@@ -78,16 +78,28 @@ pub unsafe extern "C" fn pool_hook_try_malloc_async(size: usize, stream: *mut CU
     address.unwrap_or(0) as *mut c_void
 }
 
-/// Likewise for `pool_free_async`. It returns 1, or else 0 and has done nothing.
+/// `pool_hook_try_free_async` has done nothing.
+pub const POOL_TRY_REFUSED: c_int = 0;
+/// The block is freed.
+pub const POOL_TRY_FREED: c_int = 1;
+/// The block is freed, but no other stream can have it until an event is recorded. Let go of the lock, and call
+/// `pool_stream_id` on the stream, which does that.
+pub const POOL_TRY_EVENT_DUE: c_int = 2;
+
+/// `pool_free_async` on the terms of `pool_hook_try_malloc_async`. It returns a `POOL_TRY_*`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_hook_try_free_async(ptr: *mut c_void, stream: *mut CUstream_st) -> c_int {
     // SAFETY: the header's rules.
-    let (stream, mut is_freed) = (unsafe { boundary::stream(stream) }, false);
+    let (stream, mut event) = (unsafe { boundary::stream(stream) }, None);
     guard(|| {
-        is_freed = pool::tuned::free_without_event(ptr as Address, stream).is_some();
+        event = pool::tuned::free_without_event(ptr as Address, stream);
         Ok(())
     });
-    is_freed.into()
+    match event {
+        None => POOL_TRY_REFUSED,
+        Some(pool::tuned::Event::NotDue) => POOL_TRY_FREED,
+        Some(pool::tuned::Event::Due) => POOL_TRY_EVENT_DUE,
+    }
 }
 
 /// Says what lies at any pointer. It never loads the driver.

@@ -87,6 +87,8 @@ pub struct Interpreter {
     is_initialized: unsafe extern "C" fn() -> c_int,
     thread_state: unsafe extern "C" fn() -> Object,
     line_at: unsafe extern "C" fn(Object, c_int) -> c_int,
+    /// From 3.11. It reads only the line table, where `line_at` may read what a debugger on another thread is changing.
+    location_at: Option<unsafe extern "C" fn(Object, c_int, *mut c_int, *mut c_int, *mut c_int, *mut c_int) -> c_int>,
     character_at: unsafe extern "C" fn(Object, isize) -> u32,
 }
 
@@ -111,6 +113,7 @@ impl Interpreter {
                 is_initialized: symbol(c"Py_IsInitialized")?,
                 thread_state: symbol(c"PyGILState_GetThisThreadState")?,
                 line_at: symbol(c"PyCode_Addr2Line")?,
+                location_at: symbol(c"PyCode_Addr2Location"),
                 character_at: symbol(c"PyUnicode_ReadChar")?,
             })
         }
@@ -148,8 +151,18 @@ impl Interpreter {
                 None => field::<c_int>(frame, layout.frame_position) * INSTRUCTION_BYTES,
             };
             let [function, file] = [layout.code_name, layout.code_file].map(|offset| self.text(field(code, offset)));
-            let line = if function == SHIM { 0 } else { (self.line_at)(code, instruction) };
+            let line = if function == SHIM { 0 } else { self.line(code, instruction) };
             (line > 0).then_some(Frame { function, file, line, instruction })
+        }
+    }
+
+    unsafe fn line(&self, code: Object, instruction: c_int) -> c_int {
+        // SAFETY: the caller passes a live code object, and a position that one of its frames has reached.
+        unsafe {
+            let Some(location_at) = self.location_at else { return (self.line_at)(code, instruction) };
+            let [mut line, mut column, mut end_line, mut end_column] = [0; 4];
+            location_at(code, instruction, &mut line, &mut column, &mut end_line, &mut end_column);
+            line
         }
     }
 

@@ -93,8 +93,15 @@ pub fn free_async_outlined(address: Address, handle: StreamHandle) -> Option<()>
     free_async(address, handle)
 }
 
+/// Whether other streams can get at what a stream has freed only after a further call that names it.
+#[derive(Clone, Copy)]
+pub enum Event {
+    NotDue,
+    Due,
+}
+
 /// `free_async` that asks the driver only for the stream's state. An event that is due is left to the stream's next call.
-pub fn free_without_event(address: Address, handle: StreamHandle) -> Option<()> {
+pub fn free_without_event(address: Address, handle: StreamHandle) -> Option<Event> {
     // SAFETY: as for an allocation.
     let cache = unsafe { lookup::verified_cache(Some(handle)) }?;
     let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
@@ -104,10 +111,11 @@ pub fn free_without_event(address: Address, handle: StreamHandle) -> Option<()> 
         let tick = state.tick();
         state.heap_mut(cache.large_heap()).put(node, Some(stream), tick);
     }
-    if freed != Freed::Quietly {
-        stream.request_event();
+    if freed == Freed::Quietly {
+        return Some(Event::NotDue);
     }
-    Some(())
+    stream.request_event();
+    Some(Event::Due)
 }
 
 #[cold]

@@ -35,12 +35,13 @@ pub enum Account {
     System,
 }
 
-struct Budgets([OnceCell<Budget>; MOST_DEVICES + 2]);
+/// An array would be built on the stack, and is larger than some threads have.
+struct Budgets(Box<[OnceCell<Budget>]>);
 static BUDGETS: PerProcess<Budgets> = PerProcess::new();
 
 impl Default for Budgets {
     fn default() -> Self {
-        Self(std::array::from_fn(|_| OnceCell::new()))
+        Self((0..MOST_DEVICES + 2).map(|_| OnceCell::new()).collect())
     }
 }
 
