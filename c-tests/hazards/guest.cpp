@@ -54,7 +54,7 @@ CASE(library_threads_take_no_signals, "host native") {
   }
 }
 
-CASE(a_thread_with_a_small_stack_can_make_the_first_calls_and_reset, "sim preload native") {
+CASE(a_thread_with_a_small_stack_can_make_the_first_calls_and_reset, "sim preload native optimised") {
   cu::open();
   const auto run = [](void *) -> void * {
     for (int round = 0; round < 2; round++) {

@@ -26,6 +26,7 @@
 #     preload         again under the preload, with CUDAPOOL_TEST_PRELOAD=1
 #     valgrind        again under valgrind, simulated; with -DCUDAPOOL_VALGRIND_ALL=ON every case is
 #     native          not under valgrind even then
+#     optimised       not CHECKED
 #     recent          not on the 12.0 driver
 #     serial          as SERIAL above
 #     child           no test of its own: another case runs it
@@ -130,7 +131,7 @@ function(_cudapool_add_case target case tags)
   endif()
 
   cudapool_add_test(${case} ON ${places} ${run})
-  if("sim" IN_LIST tags)
+  if("sim" IN_LIST tags AND NOT "optimised" IN_LIST tags)
     cudapool_add_test(${case}.checked ON sim ${run} CHECKED)
   endif()
   if("backings" IN_LIST tags)

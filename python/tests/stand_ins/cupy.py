@@ -57,6 +57,9 @@ class ExternalStream:
     def __exit__(self, *_: object) -> None:
         _local.streams.pop()
 
+    def synchronize(self) -> None:
+        _call("cuStreamSynchronize", ctypes.c_void_p(self.ptr))
+
     def launch_host_func(self, function: Callable[[Any], object], argument: object) -> None:
         call = function, argument
         _host_calls[id(call)] = call
