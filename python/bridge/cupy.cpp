@@ -1,7 +1,7 @@
 // CuPy's allocator, as a built-in function. It runs Python code only for a memory hook or after a refusal.
 //
-// The pool may wait for the device, and the device for a host function that is written in Python. So only the calls that
-// never wait are made with the GIL. Recording an event is not one of them: it waits if the stream's queue is full.
+// The pool may wait for the device, and the device for a host function that is written in Python. So only the calls
+// that never wait are made with the GIL. Recording an event is not one of them: it waits if the stream's queue is full.
 #include <pthread.h>
 
 #include <atomic>
