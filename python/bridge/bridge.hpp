@@ -30,7 +30,7 @@ BRIDGE_EXPORT pool_status bridge_take(Lease *lease, size_t size, int device, CUs
 // Never fails, since it runs in destructors: a refusal is printed.
 BRIDGE_EXPORT void bridge_give(const Lease *lease);
 
-// The same two for a caller that holds the GIL, since they never wait. False means that nothing was done.
+// The same two for a caller that holds the GIL, since they never wait. A refusal has done nothing.
 BRIDGE_EXPORT bool bridge_try_take(Lease *lease, size_t size, int device, CUstream_st *stream, bool is_lasting);
 // Returns a `POOL_TRY_*`. An event that is due takes a `bridge_mark_progress`.
 BRIDGE_EXPORT int bridge_try_give(const Lease *lease);

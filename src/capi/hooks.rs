@@ -90,15 +90,15 @@ pub const POOL_TRY_EVENT_DUE: c_int = 2;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_hook_try_free_async(ptr: *mut c_void, stream: *mut CUstream_st) -> c_int {
     // SAFETY: the header's rules.
-    let (stream, mut event) = (unsafe { boundary::stream(stream) }, None);
+    let (stream, mut follow_up) = (unsafe { boundary::stream(stream) }, None);
     guard(|| {
-        event = pool::tuned::free_without_event(ptr as Address, stream);
+        follow_up = pool::tuned::free_without_event(ptr as Address, stream);
         Ok(())
     });
-    match event {
+    match follow_up {
         None => POOL_TRY_REFUSED,
-        Some(pool::tuned::Event::NotDue) => POOL_TRY_FREED,
-        Some(pool::tuned::Event::Due) => POOL_TRY_EVENT_DUE,
+        Some(pool::tuned::FollowUp::Nothing) => POOL_TRY_FREED,
+        Some(pool::tuned::FollowUp::RecordEvent) => POOL_TRY_EVENT_DUE,
     }
 }
 

@@ -78,7 +78,7 @@ pub(super) fn releasable_of(account: Account, kinds: impl Fn(Kind) -> bool) -> R
         inside(pool)?;
         drain_caches(pool);
         unpark(pool);
-        let idle = pool.lock().idle_sizes(|source: Source, _| kinds(source.kind()));
+        let idle = pool.lock().releasable().idle_sizes(|source: Source, _| kinds(source.kind()));
         Ok((idle.pages + idle.others).0)
     };
     pools_of(account).map(idle).sum()

@@ -93,15 +93,15 @@ pub fn free_async_outlined(address: Address, handle: StreamHandle) -> Option<()>
     free_async(address, handle)
 }
 
-/// Whether other streams can get at what a stream has freed only after a further call that names it.
-#[derive(Clone, Copy)]
-pub enum Event {
-    NotDue,
-    Due,
+/// What a free has left undone.
+pub enum FollowUp {
+    Nothing,
+    /// Until then, no other stream can have the block.
+    RecordEvent,
 }
 
 /// `free_async` that asks the driver only for the stream's state. An event that is due is left to the stream's next call.
-pub fn free_without_event(address: Address, handle: StreamHandle) -> Option<Event> {
+pub fn free_without_event(address: Address, handle: StreamHandle) -> Option<FollowUp> {
     // SAFETY: as for an allocation.
     let cache = unsafe { lookup::verified_cache(Some(handle)) }?;
     let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
@@ -112,10 +112,10 @@ pub fn free_without_event(address: Address, handle: StreamHandle) -> Option<Even
         state.heap_mut(cache.large_heap()).put(node, Some(stream), tick);
     }
     if freed == Freed::Quietly {
-        return Some(Event::NotDue);
+        return Some(FollowUp::Nothing);
     }
     stream.request_event();
-    Some(Event::Due)
+    Some(FollowUp::RecordEvent)
 }
 
 #[cold]

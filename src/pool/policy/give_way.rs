@@ -27,7 +27,8 @@ pub fn release_pages(pool: &Pool, kinds: impl Kinds, quota: Quota) -> Result<Siz
 /// Whether a wait for the device would let more go back.
 fn is_worth_a_lull(pool: &Pool, kinds: impl Kinds) -> bool {
     let mut state = pool.lock();
-    state.idle_sizes(|source: Source, _| kinds(source.kind())).count > 0 || state.parking_mut().has_queued()
+    state.releasable().idle_sizes(|source: Source, _| kinds(source.kind())).count > 0
+        || state.parking_mut().has_queued()
 }
 
 /// Releases what was freed before `since`, which is `Tick::END` for a pool that is not in use.
@@ -36,7 +37,10 @@ pub fn release_idle(pool: &Pool, kinds: impl Kinds, since: Tick, deadline: Insta
     let pages = release_pages(pool, kinds, quota)?;
     let is_worth_it = match since {
         Tick::END => is_worth_a_lull(pool, kinds),
-        _ => pool.lock().has_idle_since(|source: Source, _| source != Source::Pages && kinds(source.kind()), since),
+        _ => pool
+            .lock()
+            .releasable()
+            .has_idle_since(|source: Source, _| source != Source::Pages && kinds(source.kind()), since),
     };
     let Some(_lull) = is_worth_it.then(|| wait_for_lull(&[pool], deadline)).transpose()?.flatten() else {
         return Ok(pages);
@@ -50,7 +54,7 @@ pub fn spare(account: Account, kinds: impl Kinds) -> Size {
     let idle = pools_of(account).map(|pool| {
         let mut state = pool.lock();
         state.end_graphs();
-        state.idle_sizes(|source: Source, _| account.covers(source.kind()) && kinds(source.kind()))
+        state.releasable().idle_sizes(|source: Source, _| account.covers(source.kind()) && kinds(source.kind()))
     });
     idle.map(|idle| idle.pages + idle.others).sum()
 }

@@ -13,7 +13,8 @@ use crate::pool::store::cells;
 use crate::pool::store::extents::Extent;
 use crate::pool::store::heap::Lifted;
 use crate::pool::store::quota::{Choice, Quota};
-use crate::pool::store::state::{State, Victim};
+use crate::pool::store::releasable::Victim;
+use crate::pool::store::state::State;
 use crate::pool::store::whole_blocks::Whole;
 use crate::pool::thread::local::lock_to_count;
 use crate::source::Source;
@@ -44,7 +45,7 @@ fn release_noting(pool: &Pool, chosen: impl Choice, quota: Quota, note: fn(&mut 
     let must_stay = |source| {
         (is_fenced && matches!(source, Source::Pages | Source::Array(_))) || (is_outside && source != Source::Pages)
     };
-    let victims = state.pick_victims(|source, heap| chosen(source, heap) && !must_stay(source), quota);
+    let victims = state.releasable().pick_victims(|source, heap| chosen(source, heap) && !must_stay(source), quota);
     victims.iter().for_each(|victim| note(&mut state, victim));
     let returning = (!victims.is_empty()).then(|| pool.returns.begin());
     drop(state);
@@ -74,7 +75,7 @@ fn release_noting(pool: &Pool, chosen: impl Choice, quota: Quota, note: fn(&mut 
 /// For anything but a page.
 fn release_allocation(pool: &Pool, victim: Victim) -> Result<Size> {
     if !may_wait() {
-        pool.lock().restore(victim);
+        pool.lock().releasable().restore(victim);
         return Ok(Size::ZERO);
     }
     let block = match victim {
@@ -82,7 +83,7 @@ fn release_allocation(pool: &Pool, victim: Victim) -> Result<Size> {
         Victim::Whole(whole, _) => whole.block(pool.id),
     };
     if let Err(error) = whole::destroy(&block) {
-        pool.lock().restore(victim);
+        pool.lock().releasable().restore(victim);
         return Err(error);
     }
     if let Victim::Extent(heap, lifted) = victim {

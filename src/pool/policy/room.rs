@@ -49,7 +49,7 @@ pub fn make_room(pool: &Pool, need: &Need) -> Option<Block> {
     let is_other =
         |source: Source, heap: Option<HeapId>| source.kind() == kind && (heap != own_pages || heap.is_none());
     let mut state = pool.lock();
-    let idle = state.idle_sizes(is_other);
+    let idle = state.releasable().idle_sizes(is_other);
     let has_guarded = own_pages.is_some_and(|heap| state.heaps()[heap].has_idle_above(need.size));
     drop(state);
     let has_segments = idle.others >= WORTH_RELEASING && !need.capturing;

@@ -76,7 +76,7 @@ pub fn trim_finished_pages(account: Account, keep: Size) -> Result<()> {
         // The program may have waited for frees that no event of the pool's covers.
         pool.progress.is_idle();
         collect(pool);
-        let idle: Size = pools_of(account).map(|pool| pool.lock().idle_sizes(is_page).pages).sum();
+        let idle: Size = pools_of(account).map(|pool| pool.lock().releasable().idle_sizes(is_page).pages).sum();
         release(pool, is_page, Quota::of(idle.saturating_sub(keep)))?;
     }
     Ok(())
@@ -86,7 +86,8 @@ pub fn trim_finished_pages(account: Account, keep: Size) -> Result<()> {
 fn surplus(budget: &Budget) -> Quota {
     let (held, account, most_cached) = (budget.held(), budget.account, Size(budget.limit(Limit::Cached)));
     let cached = if held > most_cached { cached(account) } else { Size::ZERO };
-    let idle_blocks = |pool: &Pool| pool.lock().idle_sizes(|source: Source, _| account.covers(source.kind())).count;
+    let idle_blocks =
+        |pool: &Pool| pool.lock().releasable().idle_sizes(|source: Source, _| account.covers(source.kind())).count;
     let blocks = match budget.limit(Limit::CachedBlocks) {
         UNLIMITED => 0,
         most => pools_of(account).map(idle_blocks).sum::<u64>().saturating_sub(most),
@@ -112,7 +113,7 @@ pub fn enforce_limits_after_free(budget: &Budget, has_waited: bool, stream: Opti
     let is_capturing = matches!(order, Some(((_, Order::Capturing(_)), _)));
     for pool in pools_of(budget.account) {
         let of_account = |source: Source, _| budget.account.covers(source.kind());
-        let has_segments = pool.lock().idle_sizes(of_account).others > Size::ZERO;
+        let has_segments = pool.lock().releasable().idle_sizes(of_account).others > Size::ZERO;
         let may_free = has_waited || (has_segments && !is_capturing && pool.progress.is_idle());
         collect(pool);
         let chosen = |source, heap| of_account(source, heap) && (may_free || source == Source::Pages);

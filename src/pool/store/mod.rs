@@ -16,6 +16,7 @@ pub mod lanes;
 pub mod loans;
 pub mod parking;
 pub mod quota;
+pub mod releasable;
 pub mod slack;
 pub mod spare;
 pub mod spills;
