@@ -1,5 +1,5 @@
 /* Allocates as a small transformer's training loop would, with names and scopes, and with two faults for a report to
- * find: a leak in each evaluation, and one batch that is too long. It runs no kernels. See docs/traces.md. */
+ * find: a leak in each evaluation, and one batch that is too long. It runs no kernels. See docs/report.md. */
 #define _POSIX_C_SOURCE 199309L
 #include <cudapool.h>
 #include <stdio.h>

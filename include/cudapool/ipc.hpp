@@ -9,7 +9,7 @@ namespace cudapool {
 /// Plain bytes: send them by any means.
 using ipc_handle = pool_ipc_handle_t;
 
-/// For a block that was allocated with no stream. It must stay live while another process has it open.
+/// The block must stay live while another process has it open.
 inline ipc_handle ipc_export(const void *ptr) {
   ipc_handle handle;
   check(pool_ipc_export(&handle, ptr));

@@ -26,7 +26,7 @@ static MARK_RUN: extern "C" fn() = {
         if let Some(pattern) = std::env::var("CUDAPOOL_TRACE").ok().filter(|pattern| names_a_file(pattern)) {
             let mark = format!("{}:{pattern}", begin_run(&pattern));
             if std::env::var(RUN_VARIABLE).ok().as_ref() != Some(&mark) {
-                // SAFETY: a program that is linked or preloaded has no other thread yet. docs/debugging.md warns
+                // SAFETY: a program that is linked or preloaded has no other thread yet. docs/traces.md warns
                 // those that load the library later.
                 unsafe { std::env::set_var(RUN_VARIABLE, mark) };
             }
