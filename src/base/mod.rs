@@ -1,6 +1,7 @@
 //! Vocabulary and small tools that every layer shares.
 
 mod aligned_vec;
+mod backoff;
 mod cgroup;
 mod error;
 mod foreign;

@@ -5,9 +5,10 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;
 
+use super::backoff;
 use super::lone::{self, Section};
 use super::rank::{self, Rank};
 use super::sync::{self, AtomicBool};
@@ -27,6 +28,8 @@ unsafe impl<T: Send, R: Rank> Sync for SpinLock<T, R> {}
 pub struct SpinGuard<'a, T, R: Rank> {
     lock: &'a SpinLock<T, R>,
     was_contended: bool,
+    /// A lone section leaves the flag alone: a thread that is ending the mode may have set it.
+    is_locked: bool,
     /// The ranks that a thread holds are counted in that thread, so a guard cannot be sent to another.
     thread: PhantomData<*const ()>,
 }
@@ -53,12 +56,12 @@ impl<T, R: Rank> SpinLock<T, R> {
     #[cfg_attr(debug_assertions, track_caller)]
     pub fn lock(&self) -> SpinGuard<'_, T, R> {
         rank::assert_may_take::<R>();
-        lone::join();
-        let was_contended = self.locked.swap(true, Acquire);
+        let was_contended = self.locked.swap(true, SeqCst);
         if was_contended {
-            self.wait();
+            self.collide();
         }
-        self.guard(was_contended)
+        lone::join();
+        self.guard(true, was_contended)
     }
 
     /// In a lone thread's section there is nobody to lock out.
@@ -68,22 +71,27 @@ impl<T, R: Rank> SpinLock<T, R> {
     #[inline(always)]
     pub unsafe fn lock_in<'a, const LONE: bool>(&'a self, _: &'a Section<LONE>) -> SpinGuard<'a, T, R> {
         rank::assert_may_take::<R>();
-        if LONE { self.guard(false) } else { self.lock() }
+        if LONE { self.guard(false, false) } else { self.lock() }
     }
 
     #[inline(always)]
-    fn guard(&self, was_contended: bool) -> SpinGuard<'_, T, R> {
+    fn guard(&self, is_locked: bool, was_contended: bool) -> SpinGuard<'_, T, R> {
         rank::note_taken::<R>();
         #[cfg(test)]
         assert!(!self.has_guard.swap(true, Relaxed), "two threads are inside one lock");
-        SpinGuard { lock: self, was_contended, thread: PhantomData }
+        SpinGuard { lock: self, was_contended, is_locked, thread: PhantomData }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn collide(&self) {
+        backoff::after_collision(|| self.wait());
     }
 
     /// Spins, then yields, then sleeps, so that a holder of lower priority gets to run.
-    #[cold]
     fn wait(&self) {
         let mut round = 0u32;
-        while self.locked.load(Relaxed) || self.locked.swap(true, Acquire) {
+        while self.locked.load(Relaxed) || self.locked.swap(true, SeqCst) {
             round = round.saturating_add(1);
             match round {
                 ..64 if !cfg!(test) => (0..round.min(8)).for_each(|_| std::hint::spin_loop()),
@@ -126,7 +134,9 @@ impl<T, R: Rank> Drop for SpinGuard<'_, T, R> {
         rank::note_unlocked::<R>();
         #[cfg(test)]
         self.lock.has_guard.store(false, Relaxed);
-        self.lock.locked.store(false, Release);
+        if self.is_locked {
+            self.lock.locked.store(false, Release);
+        }
     }
 }
 

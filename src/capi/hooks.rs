@@ -44,11 +44,18 @@ pub struct pool_pointee_t {
     pub reserved: [c_int; 4],
 }
 
-/// Promises that the pool is told of every capture, new context, context's end and peer from now on, through the
-/// `pool_hook_*` calls, `pool_context_end` and `pool_context_add`. `CUDAPOOL_FREE=auto` then takes the faster wait.
+/// Promises that the pool is told of every capture, new context, peer, and end of a stream or context from now on, through
+/// the `pool_hook_*` calls, `pool_context_end` and `pool_context_add`. `CUDAPOOL_FREE=auto` then takes the faster wait, and
+/// a stream-ordered call need not ask the driver about its stream.
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_hook_watch() {
     pool::note_watched();
+}
+
+/// Comes before a stream or a green context is destroyed, and after a stream is created: a handle may then mean another stream.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_hook_streams_change() {
+    pool::begin_epoch();
 }
 
 /// Makes a new context known. Unlike after `pool_context_add`, frees in other contexts do not wait for it.

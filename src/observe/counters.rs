@@ -73,6 +73,11 @@ pub struct ThreadCounters {
 
 impl ThreadCounters {
     #[inline(always)]
+    pub fn allocations(&self) -> u64 {
+        self.allocations.load(Relaxed)
+    }
+
+    #[inline(always)]
     pub fn note_large(&self) {
         self.large_allocations.store(self.large_allocations.load(Relaxed) + 1, Relaxed);
     }

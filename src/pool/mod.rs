@@ -61,6 +61,7 @@ pub use calls::trim::{clear, trim};
 pub use calls::tuned;
 pub use calls::unpooled::{count_unpooled, in_use, limit_of_device, reserve_unpooled};
 pub use live::find::BlockInfo;
+pub use order::epoch::begin_epoch;
 pub use order::gate::{capture_begin, capture_end};
 pub use order::launches::{launch_begin, launch_end};
 pub use policy::unpooled::recount_with as recount_unpooled_with;

@@ -10,7 +10,7 @@ use crate::cuda::{Device, Ptr, SUCCESS, Status};
 use crate::memory_pool::ledgers;
 use crate::pool::{CURRENT_DEVICE, Pool, call_back};
 use crate::unpooled::arrays;
-use crate::{capture, driver, fork, pressure};
+use crate::{capture, driver, fork, pressure, stream};
 
 /// What is known of a device's primary context.
 struct Primary {
@@ -125,6 +125,7 @@ pub unsafe fn create_green(driver: impl Fn() -> Status, out: *mut Ptr, device: D
 /// A green context holds a reference to its primary one, which may be the last.
 pub fn destroy_green(driver: impl Fn() -> Status, green: Ptr) -> Status {
     let may_end = |&device: &Device| primary(device).is_some_and(|primary| primary.references.load(SeqCst) == 0);
+    stream::announce_change();
     match with_greens(|greens| greens.remove(&green.addr())).filter(may_end) {
         Some(device) => reset(driver, device),
         None => driver(),

@@ -11,7 +11,7 @@ use crate::linking::entry::patchable_jump;
 use crate::linking::proc_address;
 use crate::memory_pool::{allocate as ordered, calls as memory_pool};
 use crate::unpooled::{arrays, graphs, mappings};
-use crate::{allocate, capture, context, free, ipc, launch, pointer, pressure};
+use crate::{allocate, capture, context, free, ipc, launch, pointer, pressure, stream};
 
 pub struct Hook {
     pub real: &'static Symbol,
@@ -160,7 +160,10 @@ hooks! {
     [cuStreamEndCaptureToCig_ptsz](stream: Stream) => capture::end_on_success(stream.per_thread());
     [cuStreamEndCapture](stream: Stream, graph: Ptr) => capture::end(stream);
     [cuStreamEndCapture_ptsz](stream: Stream, graph: Ptr) => capture::end(stream.per_thread());
-    [cuStreamDestroy, cuStreamDestroy_v2](stream: Stream) => capture::end_on_success(stream);
+    [cuStreamDestroy, cuStreamDestroy_v2](stream: Stream) => stream::destroy(stream);
+    [cuStreamCreate](out: Ptr, flags: c_uint) => stream::create();
+    [cuStreamCreateWithPriority](out: Ptr, flags: c_uint, priority: c_int) => stream::create();
+    [cuGreenCtxStreamCreate](out: Ptr, green: Ptr, flags: c_uint, priority: c_int) => stream::create();
 
     // Memory that stays the driver's.
     [cuMemCreate](out: *mut u64, size: usize, properties: *const AllocationProperties, flags: u64)
@@ -185,8 +188,7 @@ hooks! {
 
     // Objects that take device memory on the side.
     [cuCtxSetLimit](limit: c_int, value: usize) => pressure::retry();
-    [cuStreamCreate, cuEventCreate](out: Ptr, flags: c_uint) => pressure::retry();
-    [cuStreamCreateWithPriority](out: Ptr, flags: c_uint, priority: c_int) => pressure::retry();
+    [cuEventCreate](out: Ptr, flags: c_uint) => pressure::retry();
 
     // Code is loaded lazily, by whichever of these first needs it. A launch may also grow local memory.
     [cuModuleLoad, cuModuleLoadData, cuModuleLoadFatBinary](out: Ptr, source: Ptr) => pressure::retry();

@@ -34,6 +34,7 @@ mod off;
 mod pointer;
 mod pool;
 mod pressure;
+mod stream;
 mod unpooled;
 mod witness;
 

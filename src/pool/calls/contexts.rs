@@ -9,6 +9,7 @@ use crate::pool::backing::mapping::Mapper;
 use crate::pool::contexts::binding::{bound_pools, current_pool, device_or_current, enter_device, forget_dead, inside};
 use crate::pool::live::find;
 use crate::pool::order::door::Door;
+use crate::pool::order::epoch::begin_epoch;
 use crate::pool::policy::neighbours::with_their_help;
 use crate::pool::policy::shrink::release_everything;
 use crate::pool::registry::pool::Pool;
@@ -56,6 +57,7 @@ pub fn end_context<T>(ending: Ending, end: impl FnOnce() -> T) -> T {
     let door = device.and_then(Door::of);
     let shut = door.and_then(Door::shut);
     let result = rank::call_user(end);
+    begin_epoch();
     drop(shut);
     // Under the preload this may run inside the program's own announcement, which checks once the door is open.
     if !door.is_some_and(Door::is_kept_by_this_thread) {

@@ -192,7 +192,7 @@ fn plan(pool: &'static Pool, source: Source, address: Addr, stream: Option<Strea
 /// Returns the block if that was its last reference, and so ends its life.
 fn drop_reference(address: Addr, plan: &Plan, group: Option<&Members>) -> Result<Option<Details>> {
     let plain = index::find(address).filter(|listing| group.is_none() && !listing.entry.is_detailed());
-    if let Some(listing) = plain.and_then(|listing| listing.claim()) {
+    if let Some(listing) = plain.and_then(|listing| listing.claim(&pool_by_id(listing.entry.home().pool()).lock())) {
         return Ok(Some(Details::of_plain(listing)));
     }
     let mut table = details::lock();
@@ -215,7 +215,7 @@ fn drop_reference(address: Addr, plan: &Plan, group: Option<&Members>) -> Result
         return Ok(None);
     }
     if matches!(details.block.origin, Origin::Heap(..)) {
-        index::find(details.block.address).and_then(|listing| listing.claim());
+        index::find(details.block.address).and_then(|listing| listing.claim(&table));
     }
     Ok(table.remove(&address))
 }

@@ -15,7 +15,7 @@ use crate::pool::contexts::resolve::resolve;
 use crate::pool::live::details;
 use crate::pool::policy::shrink::trim_finished_pages;
 use crate::pool::store::index::{self, Mark};
-use crate::pool::thread::lookup::{self, Capture};
+use crate::pool::thread::lookup;
 use crate::source::Source;
 
 /// The tuned path, if the stream is of `device`. No capture may be open.
@@ -25,7 +25,7 @@ pub fn try_allocate(size: Bytes, stream: StreamHandle, device: Device, mark: Mar
         return None;
     }
     // SAFETY: a cache calls neither the driver, nor `local`, nor a user's code.
-    let cache = unsafe { lookup::verified_cache_if(Some(stream), Capture::RuledOut) }?;
+    let cache = unsafe { lookup::verified_cache(Some(stream)) }?;
     if cache.source != Source::Pages || cache.pool.device != Some(device) {
         return None;
     }
@@ -40,7 +40,7 @@ pub fn try_allocate(size: Bytes, stream: StreamHandle, device: Device, mark: Mar
 pub fn try_free(address: Address, stream: StreamHandle) -> Option<(Mark, Bytes)> {
     let listing = index::find(Addr(address)).filter(|listing| !listing.entry.is_detailed())?;
     let (mark, size) = (listing.mark()?, listing.requested());
-    tuned::free_async_if(address, stream, Capture::RuledOut).map(|()| (mark, size.0))
+    tuned::free_async(address, stream).map(|()| (mark, size.0))
 }
 
 /// `None` leaves the request to the driver. The stream must not be capturing.

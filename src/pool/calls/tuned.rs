@@ -22,7 +22,7 @@ use crate::pool::store::heap::HeapId;
 use crate::pool::store::index;
 use crate::pool::thread::cache::{Freed, ThreadCache};
 use crate::pool::thread::local;
-use crate::pool::thread::lookup::{self, Capture};
+use crate::pool::thread::lookup;
 use crate::ranges::{Alignment, Effort, Lane, NodeId};
 use crate::source::Source;
 
@@ -45,13 +45,8 @@ pub(super) fn allocate_from(cache: &ThreadCache, size: Size) -> Option<Address> 
 
 #[inline(always)]
 pub fn free_async(address: Address, handle: StreamHandle) -> Option<()> {
-    free_async_if(address, handle, Capture::Possible)
-}
-
-#[inline(always)]
-pub(super) fn free_async_if(address: Address, handle: StreamHandle, capture: Capture) -> Option<()> {
     // SAFETY: as for an allocation. `announce` may close the cache, so it comes last, with a stream of its own.
-    let cache = unsafe { lookup::presumed_cache(handle, capture) }?;
+    let cache = unsafe { lookup::presumed_cache(handle) }?;
     let stream = cache.stream.as_ref().filter(|stream| !stream.is_eager())?;
     let freed = cache.free(Addr(address))?;
     if freed != Freed::Quietly {
@@ -198,8 +193,8 @@ pub fn free(address: Address) -> Option<Result<()>> {
         Err(error) => return Some(Err(error)),
     };
     if is_pinned {
-        let node = listing.claim()?.entry.node();
         let mut state = pool.lock();
+        let node = listing.claim(&state)?.entry.node();
         let (size, tick) = (state.heaps()[heap].ranges[node].size, state.tick());
         state.counters(source.kind()).freed(size);
         state.heap_mut(heap).put(node, None, tick);

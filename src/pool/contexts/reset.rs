@@ -3,12 +3,11 @@
 use crate::base::Addr;
 use crate::observe::{self, Action, Change, Tag};
 use crate::pool::live::details::{self, Details};
-use crate::pool::registry::pool::Pool;
+use crate::pool::registry::pool::{Pool, StateGuard};
 use crate::pool::store::block::{Block, Origin};
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::index::{self, Home};
 use crate::pool::store::parking::Parked;
-use crate::pool::store::state::State;
 use crate::pool::thread::cache::drain_caches;
 use crate::pool::thread::local::lock_to_count;
 use crate::source::Source;
@@ -48,12 +47,12 @@ pub fn forget_context(pool: &Pool) {
 }
 
 /// Returns the plain blocks that were live there.
-fn forget_heap(pool: &Pool, state: &mut State, id: HeapId) -> Vec<(Addr, Details)> {
+fn forget_heap(pool: &Pool, state: &mut StateGuard<'_>, id: HeapId) -> Vec<(Addr, Details)> {
     let (heap, kind) = (std::mem::take(state.heap_mut(id)), id.source().kind());
     let mut lost = Vec::new();
     for range in heap.ranges.taken() {
         let ours = index::find(range.start).filter(|listing| listing.entry.home() == Home::new(pool.id, id));
-        if ours.and_then(|listing| listing.claim()).is_some_and(|listing| !listing.entry.is_detailed()) {
+        if ours.and_then(|listing| listing.claim(state)).is_some_and(|listing| !listing.entry.is_detailed()) {
             state.counters(kind).freed(range.size);
             let block = Block::whole(pool.id, id.source(), range.start, range.size);
             lost.push((range.start, Details::new(block, range.size, Tag::default())));

@@ -130,10 +130,10 @@ pub fn update<T>(address: Addr, change: impl FnOnce(&mut Details) -> T) -> Optio
     let mut table = lock();
     if let Some(listing) = index::find(address)
         && !listing.entry.is_detailed()
-        && !pool_by_id(listing.entry.home().pool()).is_inherited()
-        && let Some(listing) = listing.mark_detailed()
+        && let Some(pool) = Some(pool_by_id(listing.entry.home().pool())).filter(|pool| !pool.is_inherited())
     {
-        table.insert(address, Details::of_plain(listing));
+        let marked = listing.mark_detailed(&pool.lock());
+        table.extend(marked.map(|listing| (address, Details::of_plain(listing))));
     }
     table.get_mut(&address).map(change)
 }

@@ -4,6 +4,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+use super::epoch::begin_epoch;
 use crate::base::sync::{self, AtomicBool, AtomicUsize};
 use crate::base::{Code, PerProcess, Result, invalid, warn};
 use crate::options::{self, FreeMode};
@@ -29,6 +30,7 @@ impl Calls {
     /// Announces a capture, and returns once none of these calls is in flight.
     pub fn give_way_to_capture(&self) {
         GATE.get().captures.fetch_add(1, SeqCst);
+        begin_epoch();
         while self.0.load(SeqCst) != 0 {
             sync::sleep(Duration::from_micros(20));
         }
@@ -53,10 +55,15 @@ pub fn capture_end() -> Result<()> {
     ended.map(drop).map_err(|_| invalid("no capture was announced"))
 }
 
+pub fn may_be_capturing() -> bool {
+    GATE.get().captures.load(SeqCst) != 0 || !knows_of_captures()
+}
+
 pub fn note_watched() {
     IS_WATCHED.store(true, SeqCst);
 }
 
+#[inline(always)]
 pub fn is_watched() -> bool {
     IS_WATCHED.load(Relaxed)
 }
@@ -88,6 +95,7 @@ pub fn unless_capturing(own: &Calls, call: impl FnOnce() -> Result<()>) -> Optio
     match knows_of_captures().then(|| between_announced_captures(own, call))? {
         Some(Err(error)) if error.code() == Code::CAPTURE_UNSUPPORTED => {
             if !HAS_BROKEN_ONE.swap(true, Relaxed) {
+                begin_epoch();
                 warn(
                     "a graph capture was lost, because the pool waited for the device without knowing of it. From now \
                      on it waits in a slower way that spares captures. To lose none, set CUDAPOOL_FREE=driver, or call \

@@ -2,6 +2,7 @@
 
 pub mod context;
 pub mod door;
+pub mod epoch;
 pub mod gate;
 pub mod graph;
 pub mod launches;

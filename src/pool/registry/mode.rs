@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
 
 use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::pool::order::epoch::begin_epoch;
 use crate::pool::store::budget::budgets;
 use crate::{observe, options};
 
@@ -20,6 +21,7 @@ pub fn generation() -> u64 {
 
 pub fn note_settings_changed() {
     GENERATION.fetch_add(1, AcqRel);
+    begin_epoch();
 }
 
 /// Whether nothing is on that needs to see every call.

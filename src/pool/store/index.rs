@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::cells::{CELLS_PER_WINDOW as CELLS, Cell, WINDOW, Window, offset};
 use super::heap::{HEAPS, HeapId};
-use crate::base::lone::{self, Section};
-use crate::base::{ALIGNMENT, Addr, MAX_SIZE, Size, rarely};
+use crate::base::lone::Section;
+use crate::base::rank::{self, Rank};
+use crate::base::{ALIGNMENT, Addr, MAX_SIZE, Size, SpinGuard, rarely};
 use crate::pool::order::progress::PoolId;
 use crate::ranges::{CLASSES, Class, LARGEST_SMALL, NodeId};
 
@@ -148,15 +149,21 @@ impl Listing {
     }
 
     /// Ends the block's life. Of two threads that free it at once, one gets `None`.
+    ///
+    /// The lock, which keeps lone sections out, is a pool's or a thread cache's; for a block with details any will do.
     #[inline(always)]
-    pub fn claim(self) -> Option<Self> {
-        lone::join();
+    pub fn claim<T, R: Rank>(self, _: &SpinGuard<T, R>) -> Option<Self> {
         self.cell.entry.compare_exchange(self.entry.0, 0, AcqRel, Relaxed).is_ok().then_some(self)
     }
 
     /// Claims a block if it is plain and of `home`. The listing must have been found in this section.
     #[inline(always)]
-    pub fn claim_in<const LONE: bool>(self, home: Home, _: &Section<LONE>) -> Option<Self> {
+    pub fn claim_in<const LONE: bool, T, R: Rank>(
+        self,
+        home: Home,
+        _: &Section<LONE>,
+        lock: &SpinGuard<T, R>,
+    ) -> Option<Self> {
         if !self.entry.is_plain_in(home) {
             rarely();
             return None;
@@ -165,12 +172,11 @@ impl Listing {
             self.cell.entry.store(0, Relaxed);
             return Some(self);
         }
-        self.claim()
+        self.claim(lock)
     }
 
-    /// `None` if the block has just been freed.
-    pub fn mark_detailed(self) -> Option<Self> {
-        lone::join();
+    /// `None` if the block has just been freed. The lock is its pool's.
+    pub fn mark_detailed<T>(self, _: &SpinGuard<T, rank::State>) -> Option<Self> {
         self.cell
             .entry
             .compare_exchange(self.entry.0, self.entry.0 | Entry::DETAILED, AcqRel, Relaxed)

@@ -45,7 +45,7 @@ fn the_check_finds_a_block_in_no_state_or_in_two() {
     without_scheduler(|| {
         let address = take(Size::mib(3), None);
         let (listing, (pool, _)) = (index::find(Addr(address)).unwrap(), find::owner(Addr(address)).unwrap());
-        listing.claim().unwrap();
+        listing.claim(&pool.lock()).unwrap();
         assert!(complaint(Moment::Quiet).contains("is in no state"));
         listing.publish(Size::mib(3));
 

@@ -5,12 +5,13 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use super::free_lists::{Cached, FreeLists};
-use crate::base::lone::{Section, ThreadId};
+use crate::base::lone::{self, Section, ThreadId};
 use crate::base::{Addr, Address, Kind, PerProcess, Size, SpinGuard, SpinLock, rank, rarely};
 use crate::observe::ThreadCounters;
 use crate::pool::order::context::Context;
 use crate::pool::order::stream::Stream;
 use crate::pool::registry::pool::{Pool, StateGuard};
+use crate::pool::registry::pools::pools;
 use crate::pool::store::cells::Window;
 use crate::pool::store::heap::{Heap, HeapId};
 use crate::pool::store::index::{self, Entry, Home, Listing};
@@ -36,6 +37,15 @@ pub fn reclaim_caches(pool: &Pool, own: Lane) {
         cache.drain();
         cache.lists.lock().shrink();
     }
+}
+
+#[cold]
+pub fn bid_for_lone_mode(round: u64) {
+    lone::bid(round, || {
+        let caches = OPEN.get().lock().clone();
+        caches.iter().for_each(|cache| drop(cache.lists.lock()));
+        pools().for_each(|pool| drop(pool.lock()));
+    });
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -122,7 +132,12 @@ impl ThreadCache {
 
     #[inline(never)]
     fn allocate_shared(&self, size: Size) -> Allocated {
-        self.allocate_in(size, Section::SHARED)
+        let address = self.allocate_in(size, Section::SHARED)?;
+        let allocations = self.counters.allocations();
+        if allocations.is_multiple_of(lone::ALLOCATIONS_PER_ROUND) {
+            bid_for_lone_mode(allocations / lone::ALLOCATIONS_PER_ROUND);
+        }
+        Some(address)
     }
 
     #[inline(always)]
@@ -190,7 +205,7 @@ impl ThreadCache {
         };
         self.counters.allocated(size);
         let was_contended = state.was_contended();
-        self.unlock_pool(state, &section);
+        self.unlock_pool(state);
         if was_contended {
             self.lock_lists(&section).note_contention();
         }
@@ -216,12 +231,11 @@ impl ThreadCache {
     fn free_in<const LONE: bool>(&self, address: Addr, section: Section<LONE>) -> Option<Freed> {
         let window = Window::of(address)?;
         let Some(listing) = index::small(window, address) else {
-            let listing = index::large(window, address)?.claim_in(self.large, &section)?;
-            return Some(self.free_large(listing.entry.node(), section));
+            return self.free_large(index::large(window, address)?, section);
         };
-        listing.claim_in(self.small, &section)?;
-        self.counters.freed(listing.entry.class().size());
         let mut lists = self.lock_lists(&section);
+        listing.claim_in(self.small, &section, &lists)?;
+        self.counters.freed(listing.entry.class().size());
         if lists.push(Cached { address, listing }).is_ok() {
             return Some(Freed::Quietly);
         }
@@ -230,8 +244,9 @@ impl ThreadCache {
     }
 
     #[inline(never)]
-    fn free_large<const LONE: bool>(&self, node: NodeId, section: Section<LONE>) -> Freed {
+    fn free_large<const LONE: bool>(&self, listing: Listing, section: Section<LONE>) -> Option<Freed> {
         let mut state = self.lock_pool(&section);
+        let node = listing.claim_in(self.large, &section, &state)?.entry.node();
         let tick = state.tick();
         let ranges = &mut state.heap_mut(self.large.heap()).ranges;
         let size = ranges[node].size;
@@ -243,8 +258,8 @@ impl ThreadCache {
             ranges.put_freed(node, self.lane, tick);
             Freed::Quietly
         };
-        self.unlock_pool(state, &section);
-        freed
+        self.unlock_pool(state);
+        Some(freed)
     }
 
     pub fn large_heap(&self) -> HeapId {
@@ -268,7 +283,7 @@ impl ThreadCache {
         lists.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
         let needs_cover = state.heaps()[self.small.heap()].ranges.needs_cover(self.lane);
         let was_contended = state.was_contended();
-        self.unlock_pool(state, &section);
+        self.unlock_pool(state);
         if was_contended {
             lists.note_contention();
         }
@@ -292,8 +307,8 @@ impl ThreadCache {
 
     /// First lets other threads see this one's share of the active bytes.
     #[inline(always)]
-    fn unlock_pool<const LONE: bool>(&self, mut state: StateGuard<'_>, _: &Section<LONE>) {
-        if !LONE && state.is_shared() {
+    fn unlock_pool(&self, mut state: StateGuard<'_>) {
+        if state.is_shared() {
             state.counters(Kind::Device).merge(&self.counters);
         }
     }

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use super::cache::ThreadCache;
 use super::routes::Route;
 use crate::driver::{Driver, StreamHandle};
+use crate::pool::order::epoch::Epoch;
 use crate::pool::registry::mode;
 
 /// It is empty while `generation` is zero. Otherwise the thread's routes keep the cache alive, since `local` empties
@@ -18,6 +19,7 @@ pub struct LastRoute {
     handle: Cell<StreamHandle>,
     /// The handle again, if a free on it need not check the stream's id.
     presumable: Cell<StreamHandle>,
+    trusted_in: Cell<Epoch>,
     id: Cell<u64>,
     driver: Cell<MaybeUninit<&'static Driver>>,
     cache: Cell<MaybeUninit<NonNull<ThreadCache>>>,
@@ -29,6 +31,7 @@ thread_local! {
             generation: Cell::new(0),
             handle: Cell::new(StreamHandle::NONE),
             presumable: Cell::new(StreamHandle::NONE),
+            trusted_in: Cell::new(Epoch::NEVER),
             id: Cell::new(0),
             driver: Cell::new(MaybeUninit::uninit()),
             cache: Cell::new(MaybeUninit::uninit()),
@@ -49,6 +52,7 @@ impl LastRoute {
         self.generation.set(generation);
         self.handle.set(route.handle);
         self.presumable.set(if route.may_presume { route.handle } else { StreamHandle::NONE });
+        self.trusted_in.set(route.trusted_in);
         self.id.set(route.key.id);
         self.driver.set(MaybeUninit::new(route.cache.context.driver));
         self.cache.set(MaybeUninit::new(NonNull::from(&*route.cache)));
@@ -58,6 +62,7 @@ impl LastRoute {
         self.generation.set(0);
         self.handle.set(StreamHandle::NONE);
         self.presumable.set(StreamHandle::NONE);
+        self.trusted_in.set(Epoch::NEVER);
     }
 
     #[cfg(test)]
@@ -65,6 +70,7 @@ impl LastRoute {
         self.generation.swap(&other.generation);
         self.handle.swap(&other.handle);
         self.presumable.swap(&other.presumable);
+        self.trusted_in.swap(&other.trusted_in);
         self.id.swap(&other.id);
         self.driver.swap(&other.driver);
         self.cache.swap(&other.cache);
@@ -79,6 +85,12 @@ impl LastRoute {
     #[inline(always)]
     pub fn has_handle(&self, handle: StreamHandle) -> bool {
         self.handle.get() == handle
+    }
+
+    /// Whether it is the route of `handle`, with no need to ask the driver or to look at the settings.
+    #[inline(always)]
+    pub fn is_trusted(&self, handle: StreamHandle) -> bool {
+        self.trusted_in.get() == Epoch::current() && self.has_handle(handle)
     }
 
     #[inline(always)]

@@ -15,6 +15,7 @@ use crate::base::{Kind, Result, invalid};
 use crate::driver::StreamHandle;
 use crate::observe::{Label, ThreadCounters, labels};
 use crate::pool::order::context::Context;
+use crate::pool::order::epoch::Epoch;
 use crate::pool::order::stream::{Stream, StreamKey};
 use crate::pool::registry::mode::{self, generation};
 use crate::pool::registry::pool::{Pool, StateGuard};
@@ -40,22 +41,33 @@ thread_local!(static LOCAL: Cell<Option<&'static RefCell<Local>>> = const { Cell
 
 /// Makes a route the thread's last one. `None` if there is none, or the tuned path is closed.
 #[inline(always)]
-fn select(is_it: impl Fn(&Route) -> bool) -> Option<()> {
+fn select(is_it: impl Fn(&Route) -> bool, change: impl FnOnce(&mut Route)) -> Option<()> {
     let mut local = LOCAL.get()?.try_borrow_mut().ok().filter(|local| local.tuned_in == generation())?;
     let generation = local.tuned_in;
-    local.routes.find(is_it).map(|route| LastRoute::get().set(route, generation))
+    let route = local.routes.find(is_it)?;
+    change(route);
+    LastRoute::get().set(route, generation);
+    Some(())
 }
 
 #[cold]
 #[inline(never)]
 pub fn select_by_handle(handle: StreamHandle) -> Option<()> {
-    select(|route| route.handle == handle)
+    select(|route| route.handle == handle, |_| {})
 }
 
 #[cold]
 #[inline(never)]
 pub fn select_by_key(key: StreamKey) -> Option<()> {
-    select(|route| route.key == key)
+    select(|route| route.key == key, |_| {})
+}
+
+/// Says that the last route, which is that of `handle`, was verified in `epoch`.
+#[cold]
+#[inline(never)]
+pub fn trust(handle: StreamHandle, epoch: Epoch) -> Option<()> {
+    let last = LastRoute::get();
+    select(|route| route.handle == handle && last.has_id(route.key.id), |route| route.trusted_in = epoch)
 }
 
 /// `work` must not come back here, nor call a user's code.

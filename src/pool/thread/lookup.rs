@@ -5,11 +5,13 @@ use super::last_route::LastRoute;
 use super::local;
 use crate::base::rarely;
 use crate::driver::StreamHandle;
+use crate::pool::order::epoch::Epoch;
+use crate::pool::order::gate;
 use crate::pool::order::stream::StreamKey;
 
-/// Whether the stream could be capturing. The preload sees every capture, and so can save the question.
+/// Whether the stream could be capturing.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Capture {
+enum Capture {
     Possible,
     RuledOut,
 }
@@ -42,6 +44,22 @@ fn verify(last: &LastRoute, stream: Option<StreamHandle>, capture: Capture) -> O
     last.has_handle(handle).then_some(())
 }
 
+/// `verify` in a watched pool, which then trusts the route for the rest of the epoch. It cannot while a capture may be open,
+/// which any stream may join, nor for a default stream, which changes with the thread's context.
+#[inline(never)]
+fn verify_and_trust(last: &LastRoute, handle: StreamHandle) -> Option<()> {
+    let epoch = Epoch::current();
+    select(last, handle)?;
+    if last.is_trusted(handle) {
+        return Some(());
+    }
+    if gate::may_be_capturing() {
+        return verify(last, Some(handle), Capture::Possible);
+    }
+    verify(last, Some(handle), Capture::RuledOut)?;
+    if handle.is_default() { Some(()) } else { local::trust(handle, epoch) }
+}
+
 /// Like `verify`, but if it can, without asking the driver for the stream's id.
 ///
 /// The handle may have been recycled since its id was last seen, and the block then lands in a dead stream's lane.
@@ -49,15 +67,12 @@ fn verify(last: &LastRoute, stream: Option<StreamHandle>, capture: Capture) -> O
 /// stream lived all along, or after a wait for the whole context. Such a wait misses other contexts' streams, so
 /// this is only for pages, which no unknown device can reach, while there is one context.
 #[inline(always)]
-fn presume(last: &LastRoute, handle: StreamHandle, capture: Capture) -> Option<()> {
+fn presume(last: &LastRoute, handle: StreamHandle) -> Option<()> {
     if !(last.may_presume(handle) && last.is_fresh()) {
         rarely();
         if !(select(last, handle).is_some() && last.may_presume(handle)) {
-            return verify(last, Some(handle), capture);
+            return verify(last, Some(handle), Capture::Possible);
         }
-    }
-    if capture == Capture::RuledOut {
-        return Some(());
     }
     // SAFETY: a route is selected.
     let driver = unsafe { last.driver() };
@@ -70,16 +85,12 @@ fn presume(last: &LastRoute, handle: StreamHandle, capture: Capture) -> Option<(
 /// The cache must not be used once this thread has called the driver, `local` or a user's code.
 #[inline(always)]
 pub unsafe fn verified_cache<'a>(stream: Option<StreamHandle>) -> Option<&'a ThreadCache> {
-    // SAFETY: passed on from the caller.
-    unsafe { verified_cache_if(stream, Capture::Possible) }
-}
-
-/// # Safety
-/// As for `verified_cache`.
-#[inline(always)]
-pub unsafe fn verified_cache_if<'a>(stream: Option<StreamHandle>, capture: Capture) -> Option<&'a ThreadCache> {
     let last = LastRoute::get();
-    verify(last, stream, capture)?;
+    match stream {
+        Some(handle) if last.is_trusted(handle) => {}
+        Some(handle) if gate::is_watched() => verify_and_trust(last, handle)?,
+        _ => verify(last, stream, Capture::Possible)?,
+    }
     // SAFETY: its route is selected, and only the calls that the caller forgoes can change that.
     Some(unsafe { last.cache() })
 }
@@ -89,9 +100,11 @@ pub unsafe fn verified_cache_if<'a>(stream: Option<StreamHandle>, capture: Captu
 /// # Safety
 /// As for `verified_cache`.
 #[inline(always)]
-pub unsafe fn presumed_cache<'a>(handle: StreamHandle, capture: Capture) -> Option<&'a ThreadCache> {
+pub unsafe fn presumed_cache<'a>(handle: StreamHandle) -> Option<&'a ThreadCache> {
     let last = LastRoute::get();
-    presume(last, handle, capture)?;
+    if !last.is_trusted(handle) {
+        if gate::is_watched() { verify_and_trust(last, handle) } else { presume(last, handle) }?;
+    }
     // SAFETY: as above.
     Some(unsafe { last.cache() })
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::cache::ThreadCache;
 use crate::driver::StreamHandle;
+use crate::pool::order::epoch::Epoch;
 use crate::pool::order::stream::{NamedBy, StreamKey};
 use crate::pool::registry::mode;
 use crate::source::Source;
@@ -21,6 +22,8 @@ pub struct Route {
     pub cache: Arc<ThreadCache>,
     /// A free on that handle need not check the stream's id: see `lookup::presume`.
     pub may_presume: bool,
+    /// While this lasts, the handle is known to be that stream's, and not capturing.
+    pub trusted_in: Epoch,
     /// Set by `find`. A sweep clears the thread's last route, so that one too must be found again before its next use.
     used_since_sweep: bool,
 }
@@ -46,7 +49,7 @@ impl Routes {
         self.close_disused();
         self.close_from(MOST_ROUTES - 1);
         let may_presume = is_named && cache.source == Source::Pages && mode::has_one_context();
-        self.all.insert(0, Route { key, handle, cache, may_presume, used_since_sweep: true });
+        self.all.insert(0, Route { key, handle, cache, may_presume, trusted_in: Epoch::NEVER, used_since_sweep: true });
     }
 
     fn close_disused(&mut self) {
