@@ -37,7 +37,7 @@ def draw_panel(axes: Axes, title: str, values: dict[str, float | None], style: s
 
 def draw_chart(results: Results, path: Path) -> None:
     # cudaMalloc is a hundred times slower than the pools, and would flatten their bars.
-    pools = ["cudapool", *(peer for peer in PEERS if peer != "cudaMalloc")]
+    pools = ["cudapool+preload", "cudapool", *(peer for peer in PEERS if peer != "cudaMalloc")]
     growing = ["cudapool-segments", *(pool for pool in pools if pool != "rmm-arena")]
     plt.rcParams.update({"font.size": 9, "svg.hashsalt": "cudapool"})
     figure, rows = plt.subplots(3, 3, figsize=(11, 6.5), layout="constrained")
@@ -67,7 +67,9 @@ def main() -> None:
     chart = arguments.page.with_suffix(".svg")
     if not arguments.merge or all(results.figure("cudapool", trace, "ns_per_pair") for trace in FOOTPRINTS):
         draw_chart(results, chart)
-    figures = merge(old, document(results)) if arguments.merge else document(results)
+    figures = document(results, is_detailed=False)
+    if arguments.merge:
+        figures = merge(old, figures)
     image = f"![Time per pair and held/live, for cudapool and its peers]({chart.name})"
     arguments.page.write_text(f"{before}{BEGIN}\n\n{image}\n\n{figures}\n\n{END}{after}")
 

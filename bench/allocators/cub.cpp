@@ -15,4 +15,4 @@ struct Cub {
   cub::CachingDeviceAllocator cache{2, 9, 40};
 };
 
-int main(int argc, char **argv) { return bench::run_cases<Cub>(argc, argv); }
+int main() { return bench::run_cases<Cub>(); }

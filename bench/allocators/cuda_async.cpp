@@ -24,4 +24,4 @@ struct CudaAsync {
   cudaMemPool_t pool;
 };
 
-int main(int argc, char **argv) { return bench::run_cases<CudaAsync>(argc, argv); }
+int main() { return bench::run_cases<CudaAsync>(); }

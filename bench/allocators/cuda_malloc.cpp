@@ -20,4 +20,4 @@ struct CudaMalloc {
   }
 };
 
-int main(int argc, char **argv) { return bench::run_cases<CudaMalloc>(argc, argv); }
+int main() { return bench::run_cases<CudaMalloc>(); }

@@ -1,5 +1,8 @@
 #include <cudapool.h>
 
+#include <cstdlib>
+#include <future>
+
 #include "../harness/cases.hpp"
 
 struct Cudapool {
@@ -36,4 +39,23 @@ struct Cudapool {
   }
 };
 
-int main(int argc, char **argv) { return bench::run_cases<Cudapool>(argc, argv); }
+// This thread and a second one each make a pair of calls. The second then sleeps for as long as the process lives.
+static void call_from_two_threads(const bench::Device &device) {
+  Cudapool pool;
+  const auto pair_on = [&](bench::Stream stream) { pool.deallocate(pool.allocate(1, stream), 1, stream); };
+  pair_on(device.stream(0));
+  std::promise<void> called;
+  const std::future<void> done = called.get_future();
+  std::thread([&, called = std::move(called)]() mutable {
+    device.make_current();
+    pair_on(device.stream(1));
+    called.set_value();
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }).detach();
+  done.wait();
+}
+
+int main() {
+  return std::getenv("BENCH_SECOND_THREAD") ? bench::run_cases<Cudapool>(call_from_two_threads)
+                                            : bench::run_cases<Cudapool>();
+}

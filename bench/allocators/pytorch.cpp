@@ -11,4 +11,4 @@ struct PyTorch {
   void deallocate(void *ptr, std::size_t, bench::Stream) { caching::raw_delete(ptr); }
 };
 
-int main(int argc, char **argv) { return bench::run_cases<PyTorch>(argc, argv); }
+int main() { return bench::run_cases<PyTorch>(); }

@@ -21,4 +21,4 @@ struct Queries {
   Query<std::uint64_t> get_id = bench::find_in_driver<bench::Stream, std::uint64_t *>("cuStreamGetId");
 };
 
-int main(int argc, char **argv) { return bench::run_cases<Queries>(argc, argv); }
+int main() { return bench::run_cases<Queries>(); }

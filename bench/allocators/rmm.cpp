@@ -21,12 +21,9 @@ struct GrowingPool : Rmm<rmm::mr::pool_memory_resource> {
   GrowingPool() : Rmm(0) {}
 };
 
-// An arena cannot grow, so it gets three quarters of the free memory.
+// An arena cannot grow, so it gets seven eighths of the free memory.
 struct Arena : Rmm<rmm::mr::arena_memory_resource> {
-  Arena() : Rmm(bench::free_device_bytes() / 4 * 3) {}
+  Arena() : Rmm(bench::free_device_bytes() / 8 * 7) {}
 };
 
-int main(int argc, char **argv) {
-  return std::getenv("BENCH_RMM_ARENA") ? bench::run_cases<Arena>(argc, argv)
-                                        : bench::run_cases<GrowingPool>(argc, argv);
-}
+int main() { return std::getenv("BENCH_RMM_ARENA") ? bench::run_cases<Arena>() : bench::run_cases<GrowingPool>(); }

@@ -1,11 +1,12 @@
-// The harness: runs the cases named on the command line, and prints a line for each.
+// The harness: runs the case named on each line of its input, and prints a line for each.
 //
 // An allocator is a class with allocate(size, stream) and deallocate(ptr, size, stream). Each case
 // makes a new one, and its destructor gives all memory back. It is a template argument, so that the
 // timed loops call it directly. Optional members: stats(), blocking_pair(size), array_pair(side)
 // and the constant has_no_cache.
 #pragma once
-#include <unistd.h>
+#include <iostream>
+#include <utility>
 
 #include "churn.hpp"
 #include "handoff.hpp"
@@ -19,7 +20,7 @@ template <class Allocator, class Pair>
 Figures measure_pairs(Pair pair) {
   Allocator allocator;
   const auto step = [&] { pair(allocator); };
-  repeat_for(warm_up_seconds, step);
+  repeat_for(short_warm_up_seconds, step);
   return {{"ns_per_pair", median_of_rounds([&] { return repeat_for(round_seconds, step).ns_per_step(); })}};
 }
 
@@ -28,7 +29,7 @@ Figures measure(const Device &device, const std::string &name) {
   if (name.ends_with(".script")) {
     Replay<Allocator> replay(device, name);
     if constexpr (requires { Allocator::has_no_cache; })
-      return replay.measure_opening(0.2);
+      return replay.measure_opening(0.1);
     else
       return replay.measure();
   }
@@ -37,11 +38,13 @@ Figures measure(const Device &device, const std::string &name) {
       allocator.deallocate(allocator.allocate(MiB, stream), MiB, stream);
     });
   }
-  if (name == "mixed") return measure_churn<Allocator>(device, {1000, 256, 16 * MiB});
+  if (name == "mixed") return measure_churn<Allocator>(device, {1000, 256, 16 * MiB, long_warm_up_seconds});
   if (name == "live-1k") return measure_churn<Allocator>(device, {1000, 256, 4 * KiB});
-  if (name == "live-1m") return measure_churn<Allocator>(device, {1000000, 256, 4 * KiB});
+  if (name == "live-1m") return measure_churn<Allocator>(device, {1000000, 256, 4 * KiB, long_warm_up_seconds});
   if (name == "threads-1") return measure_threads<Allocator>(device, {100, 256, MiB}, 1);
   if (name == "threads-8") return measure_threads<Allocator>(device, {100, 256, MiB}, 8);
+  if (name == "threads-8-large")
+    return measure_threads<Allocator>(device, {16, MiB, 64 * MiB, long_warm_up_seconds}, 8);
   if (name == "handoff") return measure_handoff<Allocator>(device, {256, 256, MiB});
   if (name == "handoff-4m") return measure_handoff<Allocator>(device, {64, 4 * MiB, 4 * MiB});
   if constexpr (requires { Allocator::blocking_pair(0); }) {
@@ -51,17 +54,31 @@ Figures measure(const Device &device, const std::string &name) {
   throw std::runtime_error("this allocator has no case " + name);
 }
 
-// Usage: PROGRAM SECONDS CASE... A case that fails or outlasts SECONDS ends the process, since it
-// may leave blocks behind; the suite starts another for the remaining cases.
+// What a library does once in a process, such as loading others, is no part of any case's cold pass.
 template <class Allocator>
-int run_cases(int argc, char **argv) try {
-  if (argc < 3) throw std::runtime_error("expected a time limit in seconds, then cases");
-  const unsigned time_limit = std::stoul(argv[1]);
-  alarm(time_limit);
+void make_first_calls(const Device &device) {
+  Allocator allocator;
+  allocator.deallocate(allocator.allocate(KiB, device.stream(0)), KiB, device.stream(0));
+}
+
+// Between cases the process waits with its allocator emptied, and the others have their turns. The first calls wait for
+// the first turn too: only then are the device's free bytes this process's doing.
+template <class Allocator>
+int run_cases(void (*first_calls)(const Device &) = make_first_calls<Allocator>) try {
   const Device device;
-  for (int i = 2; i < argc; i++) {
-    alarm(time_limit);
-    print(measure<Allocator>(device, argv[i]));
+  ns_per_tick();
+  std::cout << "ready" << std::endl;
+  for (std::string name; std::getline(std::cin, name);) {
+    std::size_t free_before = free_device_bytes();
+    if (first_calls) {
+      std::exchange(first_calls, nullptr)(device);
+      Footprint::note_leftovers(free_before);
+      free_before = free_device_bytes();
+    }
+    Figures figures = measure<Allocator>(device, name);
+    Footprint::note_leftovers(free_before);
+    figures["leftover_bytes"] = double(Footprint::leftover_bytes);
+    print(figures);
   }
   return 0;
 } catch (const std::exception &error) {

@@ -13,6 +13,7 @@ namespace bench {
 
 struct Population {
   std::uint32_t blocks, smallest, largest;
+  double warm_up_seconds = short_warm_up_seconds;
 
   std::uint32_t draw_size(std::mt19937 &random) const {
     const double fraction = double(random()) / double(std::mt19937::max());
@@ -81,7 +82,7 @@ Figures measure_churn(const Device &device, Population population) {
   Churn churn(allocator, device.stream(0), population, 1);
   const auto step = [&] { churn.step(); };
   Figures figures;
-  repeat_for(warm_up_seconds, step);
+  repeat_for(population.warm_up_seconds, step);
   time_warm_rounds(figures, allocator, [&] { return repeat_for(round_seconds, step).ns_per_step(); });
 
   std::vector<std::uint64_t> call_ticks;
@@ -110,7 +111,7 @@ Figures measure_threads(const Device &device, Population population, unsigned co
       device.make_current();
       Churn churn(allocator, device.stream(i), population, i + 1);
       together.arrive_and_wait();
-      repeat_for(warm_up_seconds, [&] { churn.step(); });
+      repeat_for(population.warm_up_seconds, [&] { churn.step(); });
       for (Round &round : rounds[i]) {
         together.arrive_and_wait();
         round = repeat_for(round_seconds, [&] { churn.step(); });

@@ -20,12 +20,17 @@ inline void check(int status, const char *what) {
 }
 
 template <class... Args>
-auto find_in_driver(const char *name) {
+auto find_in_driver(const char *name, void *(*look_up)(void *, const char *) = dlsym) {
   static void *const library = dlopen("libcuda.so.1", RTLD_NOW);
   if (!library) throw std::runtime_error("there is no CUDA driver (libcuda.so.1)");
-  void *const function = dlsym(library, name);
+  void *const function = look_up(library, name);
   if (!function) throw std::runtime_error(std::string("the driver lacks ") + name);
   return reinterpret_cast<int (*)(Args...)>(function);
+}
+
+// The C library's own dlsym, which goes round the preload.
+inline void *look_up_unhooked(void *library, const char *name) {
+  return reinterpret_cast<decltype(&look_up_unhooked)>(dlsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym"))(library, name);
 }
 
 template <class... Args>
@@ -33,9 +38,11 @@ void call_driver(const char *name, Args... args) {
   check(find_in_driver<Args...>(name)(args...), name);
 }
 
+// The driver's own answer: the preload's would count the cache as free.
 inline std::size_t free_device_bytes() {
+  static const auto get_info = find_in_driver<std::size_t *, std::size_t *>("cuMemGetInfo_v2", look_up_unhooked);
   std::size_t free = 0, total = 0;
-  call_driver("cuMemGetInfo_v2", &free, &total);
+  check(get_info(&free, &total), "cuMemGetInfo_v2");
   return free;
 }
 
@@ -59,14 +66,20 @@ class Device {
   std::array<Stream, stream_count> streams_{};
 };
 
-// The peak fall in the driver's free bytes since construction.
+// The peak fall in the driver's free bytes since construction, and what the process's earlier cases did not give back.
 class Footprint {
  public:
+  static inline std::size_t leftover_bytes = 0;
+
+  static void note_leftovers(std::size_t free_before) {
+    const std::size_t free_if_none = free_before + leftover_bytes, now = free_device_bytes();
+    leftover_bytes = free_if_none > now ? free_if_none - now : 0;
+  }
   void sample() {
     const std::size_t now = free_device_bytes();
     if (now < lowest_) lowest_ = now;
   }
-  std::size_t peak_bytes() const { return before_ - lowest_; }
+  std::size_t peak_bytes() const { return before_ - lowest_ + leftover_bytes; }
 
  private:
   std::size_t before_ = free_device_bytes();

@@ -52,7 +52,7 @@ Figures measure_handoff(const Device &device, Population population) {
     footprint.sample();
     return round.ns_per_step();
   };
-  produce_for(warm_up_seconds);
+  produce_for(population.warm_up_seconds);
   const double ns_per_pair = median_of_rounds([&] { return produce_for(round_seconds); });
   return {{"ns_per_pair", ns_per_pair},
           {"held_bytes", peak_held(allocator, footprint.peak_bytes())},

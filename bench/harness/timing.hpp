@@ -52,8 +52,9 @@ double median_of_rounds(Round round) {
 }
 
 // A round is bounded by time, not by a count, as the allocators differ a thousandfold.
-constexpr double round_seconds = 0.04;
-constexpr double warm_up_seconds = 0.1;
+constexpr double round_seconds = 0.01;
+// The long one is for cases in which a pool goes on growing for a while.
+constexpr double short_warm_up_seconds = 0.03, long_warm_up_seconds = 0.1;
 
 struct Round {
   std::uint64_t steps = 0;
@@ -63,12 +64,15 @@ struct Round {
 
 template <class Step>
 Round repeat_for(double seconds, Step &&step) {
-  constexpr int steps_per_reading = 128;
+  // The clock is read seldom enough to cost a fast allocator nothing, and soon enough to stop a slow one.
+  constexpr int most_steps_per_reading = 256;
+  int steps_per_reading = 4;
   Round round{.start = seconds_now()};
   do {
     for (int i = 0; i < steps_per_reading; i++) step();
     round.steps += steps_per_reading;
     round.end = seconds_now();
+    if (steps_per_reading < most_steps_per_reading && round.end - round.start < seconds / 32) steps_per_reading *= 2;
   } while (round.end - round.start < seconds);
   return round;
 }

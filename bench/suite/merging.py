@@ -4,22 +4,24 @@ import re
 
 from .tables import CAPTION, table
 
-CAPTIONED_TABLE = re.compile(rf"^({re.escape(CAPTION)}.*)\n\n((?:\|.*\n?)+)", re.MULTILINE)
+CAPTION_OR_TABLE = re.compile(rf"^({re.escape(CAPTION)}.*)|^((?:\|.*\n?)+)", re.MULTILINE)
 Rows = list[list[str]]
 
 
 def read_tables(text: str) -> list[tuple[str, Rows]]:
-    """Each table's caption, and its rows without the rule under the heading."""
-    tables = []
-    for caption, lines in CAPTIONED_TABLE.findall(text):
-        heading, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines.splitlines())
-        tables.append((caption, [heading, *rows]))
+    """Each table's caption, which is the last one before it, and its rows without the rule under the heading."""
+    tables, caption = [], ""
+    for new_caption, lines in CAPTION_OR_TABLE.findall(text):
+        caption = new_caption or caption
+        if lines:
+            heading, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines.splitlines())
+            tables.append((caption, [heading, *rows]))
     return tables
 
 
 def cases_down(rows: Rows) -> Rows:
-    """Turns a table so that each row is a case, or back again. Those of workloads and tools are so already."""
-    if rows[0][0].startswith(("workload", "seconds")):
+    """Turns a table so that each row is a case, or back again. Those of workloads, habits and tools are so already."""
+    if rows[0][0].startswith(("workload", "habit", "seconds")):
         return rows
     return [list(column) for column in zip(*rows, strict=True)]
 
@@ -27,9 +29,11 @@ def cases_down(rows: Rows) -> Rows:
 def merge(old: str, new: str) -> str:
     """The new figures, and then what is left of each old table without the cases that were measured again."""
     measured = {(rows[0][0], case[0]) for _, rows in read_tables(new) for case in cases_down(rows)[1:]}
-    parts = [new]
+    parts, last_caption = [new], ""
     for caption, rows in read_tables(old):
         heading, *cases = cases_down(rows)
         if kept := [case for case in cases if (heading[0], case[0]) not in measured]:
-            parts += [caption, table(cases_down([heading, *kept]))]
+            parts += [caption] if caption != last_caption else []
+            parts.append(table(cases_down([heading, *kept])))
+            last_caption = caption
     return "\n\n".join(parts)

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
-from .processes import environment
+from .processes import environment, preloaded
 from .programs import BUILD
 from .results import Figures, Results
 
@@ -103,7 +103,7 @@ def time_starts(off: Settings, on: Settings) -> dict[str, Figures]:
 def measure_neighbours(binaries: Path, results: Results) -> None:
     with tempfile.TemporaryDirectory() as folder:
         plain = {"CUDAPOOL_CONTROL_DIR": folder, "CUDAPOOL_SIM_CARD": "bench"}
-        pooled = plain | {"LD_PRELOAD": str(binaries / "libcudapool_preload.so")}
+        pooled = plain | preloaded(binaries)
         off, on = (plain | {"CUDAPOOL_CONTROL": value} for value in "01")
         try:
             results.neighbours["turn, driver"] = take_turns(plain)

@@ -1,4 +1,4 @@
-"""Finds cudapool, the CUDA toolkit and the peers, and compiles the programs that are measured."""
+"""Finds cudapool, the CUDA toolkit and the peers, and says how to compile each measured program."""
 
 import importlib.util
 import os
@@ -6,10 +6,7 @@ import re
 import shutil
 import subprocess
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-from .results import Results
 
 BENCH = Path(__file__).resolve().parent.parent
 ROOT = BENCH.parent
@@ -53,8 +50,11 @@ def rmm_flags() -> list[str]:
     if not wheels:
         raise Absent("bench/fetch-peers downloads it")
     for wheel in wheels:
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(BUILD / "peers")
+        unpacked = BUILD / "peers" / f"{wheel.name}.unpacked"
+        if not unpacked.exists():
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(BUILD / "peers")
+            unpacked.touch()
     rmm, logger = BUILD / "peers/librmm", BUILD / "peers/rapids_logger"
     return [
         *(f"-isystem{path}" for path in (rmm / "include", rmm / "include/rapids", logger / "include")),
@@ -123,23 +123,3 @@ def compile_command(program: str, binaries: Path) -> list[str]:
         flags += ["-DLINKED", *cudapool] if program == "service_linked" else []
         return [*nvcc, str(BENCH / "workloads/service.cu"), *flags]
     return [*nvcc, str(BENCH / f"workloads/{program}.cu")]
-
-
-def compile_all(programs: set[str], binaries: Path, results: Results) -> set[str]:
-    """Compiles into BUILD, and returns the programs that were built."""
-
-    def compile_one(program: str) -> bool:
-        try:
-            command = [*compile_command(program, binaries), "-o", str(BUILD / program)]
-        except Absent as reason:
-            results.absent[program] = str(reason)
-            return False
-        compiler = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)
-        if compiler.returncode:
-            results.failed[f"compiling {program}"] = compiler.stderr[:2000]
-        return compiler.returncode == 0
-
-    names = sorted(programs)
-    with ThreadPoolExecutor(os.cpu_count()) as workers:
-        built = list(workers.map(compile_one, names))
-    return {name for name, succeeded in zip(names, built, strict=True) if succeeded}

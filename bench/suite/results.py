@@ -1,11 +1,17 @@
 """Everything that one run measured, as it is saved to JSON."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 
 Figures = dict[str, float]
+
+
+class Failure(Exception):
+    """A measured process went wrong. The run goes on without its figure."""
 
 
 @dataclass
@@ -22,6 +28,8 @@ class Results:
     # Workload -> setting -> one entry for each run.
     seconds: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     checksums: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    # Habit of the never-slower section -> setting -> one entry for each pair of runs.
+    habits: dict[str, dict[str, list[Figures]]] = field(default_factory=dict)
     # Subcommand -> trace length -> figures.
     tools: dict[str, dict[str, Figures]] = field(default_factory=dict)
     # Case of the neighbours section -> figures.
@@ -37,6 +45,13 @@ class Results:
         if "lost_rows" in figures:
             summary["lost_rows"] = max(one["lost_rows"] for one in repeats)
         self.allocators.setdefault(allocator, {})[case] = summary
+
+    @contextmanager
+    def noting_failure(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            self.failed[what] = str(failure)
 
     def figure(self, allocator: str, case: str, name: str) -> float | None:
         return self.allocators.get(allocator, {}).get(case, {}).get(name)

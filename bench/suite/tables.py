@@ -1,10 +1,12 @@
 """A run's figures as Markdown tables, which are also aligned for a terminal."""
 
 from collections.abc import Callable, Iterable, Sequence
+from statistics import median
 
 from .allocators import ALLOCATORS, CASES, FLOOR, HANDOFFS, OURS, TRACES
+from .habits import SETTINGS
 from .results import Results, ratio
-from .targets import median_seconds, targets
+from .targets import habit_slowdown, median_seconds, targets
 from .workloads import WORKLOADS
 
 CAPTION = "Measured on: "
@@ -29,7 +31,7 @@ def grid(title: str, rows: Iterable[str], columns: Sequence[str], cell: Callable
     return table([[title, *columns], *([row, *(cell(row, c) for c in columns)] for row in rows)])
 
 
-def allocator_tables(results: Results) -> list[str]:
+def allocator_tables(results: Results, is_detailed: bool) -> list[str]:
     traces = results.scripts_from(*TRACES)
     scripts = list(results.scripts)
     # RMM's arena takes a fixed share of the device at its start, whatever it is then asked for.
@@ -53,15 +55,18 @@ def allocator_tables(results: Results) -> list[str]:
 
     latencies = figures("median_call_ns", "p999_call_ns")
     warm_calls = figures("warm_driver_allocations", "warm_page_moves")
-    return [
+    tables = [
         grid("ns per pair", ALLOCATORS, scripts, figures("ns_per_pair")),
         grid("ns per pair", ALLOCATORS, CASES, figures("ns_per_pair", decimals=1)),
         grid("held/live", growing, [*scripts, *HANDOFFS], held),
-        grid("held/live, cold pass only", growing, traces, cold_held),
         grid("cold pass, ms", growing, traces, figures("cold_ms", decimals=1)),
+    ]
+    details = [
+        grid("held/live, cold pass only", growing, traces, cold_held),
         grid("warm driver allocations / pages stitched", OURS, [*scripts, "mixed"], warm_calls),
         grid("ns per call, median / 99.9th", ALLOCATORS, [*traces, "mixed"], latencies),
     ]
+    return tables + details if is_detailed else tables
 
 
 def workload_table(results: Results) -> str:
@@ -70,6 +75,15 @@ def workload_table(results: Results) -> str:
 
     settings = list(dict.fromkeys(setting for group in WORKLOADS.values() for setting in group))
     return grid("workload, ms", WORKLOADS, settings, milliseconds)
+
+
+def habit_table(results: Results) -> str:
+    def cells(habit: str, figure: str) -> list[str]:
+        times = (median(run[figure] for run in results.habits[habit][setting]) for setting in SETTINGS)
+        return [*(number(1e3 * time, 1) for time in times), number(habit_slowdown(results, habit, figure), 3)]
+
+    heading = ["habit, ms", *SETTINGS, "ratio", *(f"process, {setting}" for setting in SETTINGS), "process, ratio"]
+    return table([heading, *([h, *cells(h, "seconds"), *cells(h, "wall_seconds")] for h in results.habits)])
 
 
 def tool_table(results: Results) -> str:
@@ -99,11 +113,12 @@ def target_table(results: Results) -> str:
     return table(rows) + (f"\n\nTargets that this run did not measure: {unmeasured}." if unmeasured else "")
 
 
-def document(results: Results) -> str:
+def document(results: Results, is_detailed: bool = True) -> str:
     notes = [f"- Absent: {name}: {reason}" for name, reason in sorted(results.absent.items())]
     notes += [f"- FAILED: {name}: {reason}" for name, reason in results.failed.items()]
-    tables = [*allocator_tables(results), workload_table(results), tool_table(results), neighbour_table(results)]
+    tables = [workload_table(results), habit_table(results), *allocator_tables(results, is_detailed)]
+    tables += [tool_table(results), neighbour_table(results)]
     repeats = max((len(runs) for cases in results.repeats.values() for runs in cases.values()), default=0)
     setting = results.machine + ("; one repeat" if repeats == 1 else "")
-    parts = [f"{CAPTION}{setting}.\n\n{text}" for text in tables if text]
+    parts = [f"{CAPTION}{setting}.", *tables] if any(tables) else []
     return "\n\n".join(part for part in [*parts, "\n".join(notes)] if part)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .allocators import LIMIT_OVER_LIVE, PEERS, TRACES, is_limited
+from .habits import EXIT_AT_ONCE, HABITS, SETTINGS
 from .results import Results, ratio
 from .scripts import MANY_STREAMS
 from .workloads import STEPS
@@ -44,17 +45,23 @@ def speedup(results: Results, case: str, bound: float, allocator: str = "cudapoo
     return Target(f"{name}: speed-up", ratio(theirs, ours), ">=", bound, peer)
 
 
+def mean_speedup(results: Results, allocator: str, bound: float) -> Target:
+    gains = [speedup(results, trace, bound, allocator).measured for trace in results.scripts_from("bundled")]
+    mean = statistics.geometric_mean(filter(None, gains)) if gains and all(gains) else None
+    return Target(f"bundled traces, {allocator}: geometric mean speed-up", mean, ">=", bound, "fastest peers")
+
+
 def speed_targets(results: Results) -> Iterator[Target]:
     def ours(case: str) -> float | None:
         return results.figure("cudapool", case, "ns_per_pair")
 
-    traces = [speedup(results, trace, 3.5) for trace in results.scripts_from("bundled")]
-    yield from traces
-    gains = [target.measured for target in traces if target.measured]
-    mean = statistics.geometric_mean(gains) if gains and len(gains) == len(traces) else None
-    yield Target("bundled traces: geometric mean speed-up", mean, ">=", 5, "fastest peers")
+    means = {"cudapool+preload": 10, "cudapool": 5.5, "cudapool-shared": 5}
+    yield from (mean_speedup(results, allocator, bound) for allocator, bound in means.items())
+    yield from (speedup(results, trace, 3.5) for trace in results.scripts_from("bundled"))
+    yield from (speedup(results, trace, 2.5, "cudapool-segments") for trace in results.scripts_from(*TRACES))
     yield from (speedup(results, trace, 2.5) for trace in results.scripts_from("extra"))
-    bounds = {"mixed": 5, "same-size": 3, "threads-8": 25, "handoff": 2, "handoff-4m": 2, "blocking": 15, "array": 10}
+    bounds = {"mixed": 5, "same-size": 3, "handoff": 2, "handoff-4m": 2, "blocking": 15, "array": 10}
+    bounds |= {"threads-8": 30, "threads-8-large": 10}
     yield from (speedup(results, case, bound) for case, bound in bounds.items())
     # The default wait spares other threads' captures, which costs microseconds.
     yield from (speedup(results, case, bound, "cudapool-wait") for case, bound in (("blocking", 100), ("array", 50)))
@@ -79,9 +86,8 @@ def footprint_targets(results: Results) -> Iterator[Target]:
             failures = 1 if f"cudapool-limited {trace}" in results.failed else 0 if completed else None
             name = f"{trace}: failures with LIMIT at {LIMIT_OVER_LIVE[origin]} x live"
             yield Target(name, failures, "<=", 0)
-        if origin == "bundled":
-            ours, theirs = (results.figure(a, trace, "cold_ms") for a in ("cudapool", "cudaMallocAsync"))
-            yield Target(f"{trace}: cold pass / peer's", ratio(ours, theirs), "<=", 1, "cudaMallocAsync")
+        ours, theirs = (results.figure(a, trace, "cold_ms") for a in ("cudapool", "pytorch-expandable"))
+        yield Target(f"{trace}: cold pass / peer's", ratio(ours, theirs), "<=", 1, "pytorch-expandable")
     held, queue = (results.figure("cudapool", "handoff", f) for f in ("held_bytes", "queue_bytes"))
     yield Target("handoff: held / the most that the queue can hold", ratio(held, queue), "<=", 1)
 
@@ -122,17 +128,31 @@ def workload_targets(results: Results) -> Iterator[Target]:
         times = (median_seconds(results, workload, name) for name in (setting, other))
         return Target(f"{workload}: time {setting} / {other}", ratio(*times), comparison, bound)
 
-    for workload, bound in {"thrust": 2.7, "torch": 1.9, "cupy": 4, "pinned": 1000}.items():
+    for workload, bound in {"thrust": 2.7, "torch": 1.9, "cupy": 4, "pinned": 1000, "service": 26}.items():
         yield time_over(workload, "plain", "preload", ">=", bound)
     yield time_over("service", "plain", "linked", ">=", 5)
     yield time_over("service", "async", "async+preload", ">=", 1.5)
     for workload in STEPS:
         yield time_over(workload, "async+preload", "kept", "<=", 1.3)
-    yield time_over("thrust", "fence", "preload", "<=", 1)
+    for workload in ("thrust", "service"):
+        yield time_over(workload, "fence", "preload", "<=", 1)
     yield time_over("thrust", "allocator", "preload", "<=", 1)
     for workload in ("torch", "cupy"):
         yield time_over(workload, "fence", "own-cache", "<=", 1.10)
         yield time_over(workload, "own-cache+preload", "own-cache", "<=", 1.03)
+
+
+def habit_slowdown(results: Results, habit: str, figure: str) -> float | None:
+    """The median over the pairs of runs, since the two of a pair meet the host at much the same speed."""
+    pairs = zip(*(results.habits.get(habit, {}).get(setting, []) for setting in SETTINGS), strict=True)
+    ratios = [preload[figure] / plain[figure] for plain, preload in pairs]
+    return statistics.median(ratios) if ratios else None
+
+
+def habit_targets(results: Results) -> Iterator[Target]:
+    for habit in HABITS:
+        figure, words = ("wall_seconds", "wall time") if habit == EXIT_AT_ONCE else ("seconds", "time")
+        yield Target(f"{habit}: {words} preload / plain", habit_slowdown(results, habit, figure), "<=", 1.03)
 
 
 def tool_targets(results: Results) -> Iterator[Target]:
@@ -168,6 +188,7 @@ def targets(results: Results) -> list[Target]:
         preloaded_async_targets,
         tracing_targets,
         workload_targets,
+        habit_targets,
         tool_targets,
         neighbour_targets,
     )

@@ -1,25 +1,19 @@
 """The workloads section: whole programs, with and without the preload."""
 
-import re
-import subprocess
 import sys
-import tempfile
-import threading
 from contextlib import ExitStack
 from pathlib import Path
 
-from .processes import environment, explain_exit
+from .processes import Child, alternately, preloaded
 from .programs import BENCH, BUILD, Absent, package_folder
 from .results import Results
 
-RUNS = 3
-TIME_LIMIT_SECONDS = 120
 FRAMEWORK_SETTINGS = ("plain", "preload", "fence", "own-cache", "own-cache+preload")
 STEPS = {"step-1m": "1", "step-256m": "256"}
 WORKLOADS = {
     "thrust": ("plain", "preload", "fence", "allocator"),
     "pinned": ("plain", "preload"),
-    "service": ("plain", "preload", "linked", "async", "async+preload", "linked-async"),
+    "service": ("plain", "preload", "fence", "linked", "async", "async+preload", "linked-async"),
     **dict.fromkeys(STEPS, ("async", "async+preload", "kept")),
     "cupy": FRAMEWORK_SETTINGS,
     "torch": FRAMEWORK_SETTINGS,
@@ -41,52 +35,28 @@ def arguments_for(workload: str, setting: str) -> list[str]:
     return ["async"] if "async" in setting else []
 
 
-class Run:
-    """One process of a workload. It is killed if it outlasts the time limit."""
+def start(workload: str, setting: str, binaries: Path) -> Child:
+    settings = {"CUDAPOOL_FREE": "fence"} if setting == "fence" else {}
+    if setting.endswith(("preload", "fence")):
+        settings |= preloaded(binaries)
+    if program := program_for(workload, setting):
+        return Child([str(BUILD / program), *arguments_for(workload, setting)], settings)
+    command = [sys.executable, str(BENCH / "workloads/uncached.py"), workload, "--wait"]
+    return Child(command + (["--own-cache"] if setting.startswith("own-cache") else []), settings)
 
-    def __init__(self, workload: str, setting: str, binaries: Path, cleanup: ExitStack) -> None:
-        self.workload, self.setting = workload, setting
-        settings = {"CUDAPOOL_FREE": "fence"} if setting == "fence" else {}
-        if setting.endswith(("preload", "fence")):
-            settings["LD_PRELOAD"] = str(binaries / "libcudapool_preload.so")
-        if program := program_for(workload, setting):
-            command = [str(BUILD / program), *arguments_for(workload, setting)]
-        else:
-            command = [sys.executable, str(BENCH / "workloads/uncached.py"), workload, "--wait"]
-            command += ["--own-cache"] if setting.startswith("own-cache") else []
-        self.stderr = cleanup.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-        self.process = subprocess.Popen(
-            command,
-            env=environment(settings),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.stderr,
-            text=True,
-        )
-        watchdog = threading.Timer(TIME_LIMIT_SECONDS, self.process.kill)
-        watchdog.start()
-        cleanup.callback(watchdog.cancel)
-        cleanup.callback(self.process.kill)
 
-    def await_warm_up(self) -> None:
-        assert self.process.stdout
-        for line in self.process.stdout:
-            if line == "ready\n":
-                return
+def read_report(child: Child) -> tuple[str, float]:
+    _, checksum, _, seconds, *_ = child.read("checksum ").split()
+    return checksum, float(seconds)
 
-    def finish(self, results: Results) -> None:
-        output, _ = self.process.communicate("\n")
-        report = re.search(r"checksum (\S+) seconds (\S+)", output)
-        self.stderr.seek(0)
-        errors = self.stderr.read()
-        # The loader only warns when it cannot load the preload, and then runs the program without it.
-        if self.process.returncode or not report or "cannot be preloaded" in errors:
-            results.failed[f"{self.workload} {self.setting}"] = explain_exit(self.process.returncode, errors)
-            return
-        checksums = results.checksums.setdefault(self.workload, {})
-        checksums.setdefault(self.setting, []).append(report[1])
-        seconds = results.seconds.setdefault(self.workload, {})
-        seconds.setdefault(self.setting, []).append(float(report[2]))
+
+def record(workload: str, setting: str, child: Child, results: Results) -> None:
+    with results.noting_failure(f"{workload} {setting}"):
+        child.write("")
+        checksum, seconds = read_report(child)
+        child.finish()
+        results.checksums.setdefault(workload, {}).setdefault(setting, []).append(checksum)
+        results.seconds.setdefault(workload, {}).setdefault(setting, []).append(seconds)
 
 
 def compare_checksums(workload: str, results: Results) -> None:
@@ -96,7 +66,7 @@ def compare_checksums(workload: str, results: Results) -> None:
         results.failed[f"{workload} checksums"] = f"they differ: {found}"
 
 
-def measure_workload(workload: str, binaries: Path, built: set[str], results: Results) -> None:
+def measure_workload(workload: str, repeats: int, binaries: Path, built: set[str], results: Results) -> None:
     """Settings take turns, so that a drift of the machine falls on all alike."""
     is_framework = program_for(workload, "plain") is None
     if is_framework:
@@ -105,18 +75,20 @@ def measure_workload(workload: str, binaries: Path, built: set[str], results: Re
         except Absent as reason:
             results.absent[workload] = str(reason)
             return
-    for _ in range(RUNS):
-        settings = [s for s in WORKLOADS[workload] if f"{workload} {s}" not in results.failed]
+    for repeat in range(repeats):
+        settings = [s for s in alternately(WORKLOADS[workload], repeat) if f"{workload} {s}" not in results.failed]
         with ExitStack() as cleanup:
             if is_framework:
                 # Importing takes longer than the work. All import at once; each is timed alone.
-                runs = [Run(workload, setting, binaries, cleanup) for setting in settings]
-                for run in runs:
-                    run.await_warm_up()
-                for run in runs:
-                    run.finish(results)
+                children = {s: cleanup.enter_context(start(workload, s, binaries)) for s in settings}
+                for setting, child in children.items():
+                    with results.noting_failure(f"{workload} {setting}"):
+                        child.read("ready")
+                for setting, child in children.items():
+                    if child.process.returncode is None:
+                        record(workload, setting, child, results)
             else:
                 for setting in settings:
                     if program_for(workload, setting) in built:
-                        Run(workload, setting, binaries, cleanup).finish(results)
+                        record(workload, setting, cleanup.enter_context(start(workload, setting, binaries)), results)
     compare_checksums(workload, results)

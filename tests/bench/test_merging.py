@@ -17,10 +17,11 @@ def test_no_table_mixes_runs() -> None:
     new = run("new card", 2, ["blocking"], ["service"])
     merged = merge(old, new)
     assert read_tables(merged) == [
-        ("Measured on: new card; one repeat.", [["ns per pair", "blocking"], ["cudapool", "2.0"]]),
         ("Measured on: new card; one repeat.", [["workload, ms", "plain"], ["service", "2000.00"]]),
-        ("Measured on: old card; one repeat.", [["ns per pair", "mixed"], ["cudapool", "1.0"]]),
+        ("Measured on: new card; one repeat.", [["ns per pair", "blocking"], ["cudapool", "2.0"]]),
         ("Measured on: old card; one repeat.", [["workload, ms", "plain"], ["thrust", "1000.00"]]),
+        ("Measured on: old card; one repeat.", [["ns per pair", "mixed"], ["cudapool", "1.0"]]),
     ]
+    assert merged.count("Measured on") == 2
     assert merge(merged, new) == merged
     assert merge(merged, old) == old
