@@ -74,16 +74,31 @@ fn membarrier(command: libc::c_int) -> std::io::Result<()> {
     }
 }
 
-/// Registering for the barrier takes milliseconds once a process has several threads, as it does under CUDA, and no
-/// time before that. Registering again is free, so `begin` does that to learn the outcome.
+static WATCHES_FORKS: sync::unscheduled::AtomicBool = sync::unscheduled::AtomicBool::new(false);
+
+/// Registering for the barrier takes milliseconds once a process has several threads, as it does under CUDA, and a fork that
+/// is under way misses a new handler. So this is done at loading; but another library's constructor may call before that.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static REGISTER_EARLY: extern "C" fn() = {
     extern "C" fn register_early() {
+        WATCHES_FORKS.store(watch_forks(), Release);
         let _ = membarrier(MEMBARRIER_REGISTER_PRIVATE_EXPEDITED);
     }
     register_early
 };
+
+fn watch_forks() -> bool {
+    // The child has one thread, and the lone thread may have been another, in mid-section.
+    extern "C" fn in_forked_child() {
+        if MODE.owner.load(Relaxed) != NOBODY {
+            MODE.owner.store(ENDED, Relaxed);
+            MODE.rounds_per_bid.store(0, Relaxed);
+        }
+    }
+    // SAFETY: the handler only changes atomics, and the library is never unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) == 0 }
+}
 
 /// Unique among the threads that are running.
 #[derive(Clone, Copy)]
@@ -195,14 +210,9 @@ fn join_slowly() {
 
 #[cold]
 fn begin(this: ThreadId) {
-    // The child has one thread, and the lone thread may have been another, in mid-section.
-    extern "C" fn in_forked_child() {
-        MODE.owner.store(ENDED, Relaxed);
-        MODE.rounds_per_bid.store(0, Relaxed);
-    }
-    // SAFETY: the handler only changes atomics, and the library is never unloaded.
-    let is_possible = unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) } == 0
-        && membarrier(MEMBARRIER_REGISTER_PRIVATE_EXPEDITED).is_ok();
+    // Registering again is free, and tells the outcome.
+    let is_possible =
+        (WATCHES_FORKS.load(Acquire) || watch_forks()) && membarrier(MEMBARRIER_REGISTER_PRIVATE_EXPEDITED).is_ok();
     MODE.rounds_per_bid.store(is_possible.into(), Relaxed);
     // It fails if another thread has come meanwhile.
     let _ = MODE.owner.compare_exchange(

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::sync::Barrier;
@@ -14,7 +15,7 @@ use crate::pool::contexts::binding::current_pool;
 use crate::pool::contexts::resolve::resolve;
 use crate::pool::policy::dispose::collect;
 use crate::pool::registry::pools::pools;
-use crate::pool::thread::cache::drain_caches;
+use crate::pool::thread::cache::{bid_for_lone_mode, drain_caches};
 use crate::pool::thread::local;
 use crate::pool::{self, Limit, Place, retain, stats, trim};
 
@@ -178,6 +179,45 @@ fn the_helper_only_pauses_a_lone_thread() {
         third.into_iter().chain([helper]).for_each(Thread::join);
         assert_eq!(is_lone(), was_lone && !has_third);
     });
+}
+
+// Two threads bid between their hits, on one heap, while a third takes the locks and frees the same block as one of them.
+#[test]
+fn threads_win_the_lone_mode_from_each_other() {
+    static WINS: AtomicUsize = AtomicUsize::new(0);
+    explore("auto", || {
+        let (pool, contested) = (current_pool().unwrap().0, take(pick(&[KIB, MIB * 3]), stream(0)));
+        driver().unwrap().synchronize_context().unwrap();
+        let dawdle = |most| (0..thread_rng().gen_range(0..most)).for_each(|_| scheduled::give(Turn::Needed));
+        let bid = || {
+            (0..2).for_each(|_| bid_for_lone_mode(0));
+            WINS.fetch_add(lone::Section::lone(lone::ThreadId::current()).is_some().into(), Relaxed);
+        };
+        // Nothing is allocated until all have tried, since the address could then be freed twice rightly.
+        let tried = Arc::new(Barrier::new(3));
+        let racers = [true, true, false].map(|bids| {
+            let tried = tried.clone();
+            spawn(move || {
+                resolve(stream(0).unwrap()).unwrap();
+                dawdle(40);
+                bids.then(bid);
+                let has_freed = give(contested, stream(0)).is_ok();
+                meet(&tried);
+                for _ in 0..3 {
+                    dawdle(40);
+                    if bids {
+                        bid()
+                    } else {
+                        drain_caches(pool)
+                    }
+                    churn(1, stream(0));
+                }
+                usize::from(has_freed)
+            })
+        });
+        assert_eq!(racers.map(Thread::join).iter().sum::<usize>(), 1);
+    });
+    assert!(WINS.load(Relaxed) > 0, "no bid has won");
 }
 
 #[test]

@@ -44,6 +44,11 @@ fn verify(last: &LastRoute, stream: Option<StreamHandle>, capture: Capture) -> O
     last.has_handle(handle).then_some(())
 }
 
+#[inline(always)]
+fn trust_or_verify(last: &LastRoute, handle: StreamHandle) -> Option<()> {
+    if last.is_trusted(handle) { Some(()) } else { verify_and_trust(last, handle) }
+}
+
 /// `verify` in a watched pool, which then trusts the route for the rest of the epoch. It cannot while a capture may be open,
 /// which any stream may join, nor for a default stream, which changes with the thread's context.
 #[inline(never)]
@@ -87,8 +92,7 @@ fn presume(last: &LastRoute, handle: StreamHandle) -> Option<()> {
 pub unsafe fn verified_cache<'a>(stream: Option<StreamHandle>) -> Option<&'a ThreadCache> {
     let last = LastRoute::get();
     match stream {
-        Some(handle) if last.is_trusted(handle) => {}
-        Some(handle) if gate::is_watched() => verify_and_trust(last, handle)?,
+        Some(handle) if gate::is_watched() => trust_or_verify(last, handle)?,
         _ => verify(last, stream, Capture::Possible)?,
     }
     // SAFETY: its route is selected, and only the calls that the caller forgoes can change that.
@@ -102,9 +106,7 @@ pub unsafe fn verified_cache<'a>(stream: Option<StreamHandle>) -> Option<&'a Thr
 #[inline(always)]
 pub unsafe fn presumed_cache<'a>(handle: StreamHandle) -> Option<&'a ThreadCache> {
     let last = LastRoute::get();
-    if !last.is_trusted(handle) {
-        if gate::is_watched() { verify_and_trust(last, handle) } else { presume(last, handle) }?;
-    }
+    if gate::is_watched() { trust_or_verify(last, handle) } else { presume(last, handle) }?;
     // SAFETY: as above.
     Some(unsafe { last.cache() })
 }
