@@ -3,6 +3,7 @@
 use crate::base::{Kind, Result, rank};
 use crate::observe::callbacks;
 use crate::pool::live::debug::{self, Custody};
+use crate::pool::order::launches::may_wait;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
 use crate::pool::store::block::{Block, Need};
@@ -18,17 +19,26 @@ pub fn grow(pool: &Pool, need: &Need) -> Result<Block> {
     Ok(whole.block(pool.id))
 }
 
+pub enum Fate {
+    Gone,
+    /// The helper's lull ended while the array callback ran.
+    Kept,
+}
+
 /// Frees a block that is a whole driver allocation. It still counts as held.
-pub fn destroy(block: &Block) -> Result<()> {
+pub fn destroy(block: &Block) -> Result<Fate> {
     if debug::leaving_cache(block) == Custody::Lost {
-        return Ok(());
+        return Ok(Fate::Gone);
     }
     if let Some(callback) = callbacks::ARRAY.get().filter(|_| block.kind() == Kind::Array) {
         rank::call_user(|| callback(block.address.0));
+        if block.is_cached() && !may_wait() {
+            return Ok(Fate::Kept);
+        }
     }
     let _freeing = pool_by_id(block.pool).budget(block.kind()).begin_driver_free();
     // SAFETY: the pool owns this allocation, and no caller holds any of it.
-    unsafe { block.source.free(block.address, block.size) }
+    unsafe { block.source.free(block.address, block.size) }.map(|()| Fate::Gone)
 }
 
 /// Stops counting a whole allocation as held.

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use crate::base::{Kind, Result, sync};
+use crate::driver::driver;
 use crate::pool::contexts::binding::inside;
 use crate::pool::order::gate::{between_announced_captures, is_watched, may_probe, unless_capturing};
 use crate::pool::order::launches::{self, Held};
@@ -64,7 +65,7 @@ fn comes_by(deadline: Instant, mut has_come: impl FnMut() -> bool) -> bool {
 
 /// Whether all that is queued in the pool's context finishes by the deadline.
 fn catches_up(pool: &Pool, deadline: Instant) -> Result<bool> {
-    let Some((context, _inside)) = pool.context().zip(inside(pool)?) else { return Ok(true) };
+    let Some((context, _inside)) = pool.context().zip(inside(pool)?) else { return is_deserted(pool) };
     if !context.driver.has_context_events() || !may_probe() {
         // The most that can be seen without breaking a capture.
         let is_idle = || !pool.progress.may_have_launches() && context.driver.is_default_stream_idle();
@@ -80,4 +81,9 @@ fn catches_up(pool: &Pool, deadline: Instant) -> Result<bool> {
         && comes_by(deadline, || context.driver.event_finished(event));
     context.return_event(event);
     recorded.transpose().map(|_| has_caught_up)
+}
+
+/// For a pool with no context. Unless it is watched, the program may be at work in a new one that it has not heard of.
+fn is_deserted(pool: &Pool) -> Result<bool> {
+    pool.device.filter(|_| !is_watched()).map_or(Ok(true), |device| Ok(!driver()?.primary_is_active(device)?))
 }

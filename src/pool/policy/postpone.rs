@@ -71,8 +71,11 @@ pub fn postpone(Details { block, users, arena, export, .. }: Details, stream: Op
 }
 
 /// For device memory: the block waits for the contexts of its device, and of that device's peers.
-pub fn park_behind_reach(Details { block, users, arena, .. }: Details) {
+pub fn park_behind_reach(Details { block, users, arena, export, .. }: Details) {
     let pool = pool_by_id(block.pool);
+    if let Some(export) = export {
+        loans::begin(&block, *export);
+    }
     let reaches = |device| Some(device) == pool.device || pool.budget(Kind::Device).has_peer(device);
     let mut tickets = users.tickets(pool, None);
     for (user, _) in bound_pools().filter(|(user, _)| user.device.is_some_and(reaches)) {

@@ -4,7 +4,7 @@ use crate::base::{Kind, Result, Size};
 use crate::driver::OrCount;
 use crate::observe::callbacks;
 use crate::pool::backing::mapping::Mapper;
-use crate::pool::backing::whole;
+use crate::pool::backing::whole::{self, Fate};
 use crate::pool::contexts::binding::inside;
 use crate::pool::order::launches::may_wait;
 use crate::pool::registry::pool::Pool;
@@ -82,9 +82,10 @@ fn release_allocation(pool: &Pool, victim: Victim) -> Result<Size> {
         Victim::Extent(heap, lifted) => Block::whole(pool.id, heap.source(), lifted.start, lifted.extent.size),
         Victim::Whole(whole, _) => whole.block(pool.id),
     };
-    if let Err(error) = whole::destroy(&block) {
+    let fate = whole::destroy(&block);
+    if !matches!(fate, Ok(Fate::Gone)) {
         pool.lock().releasable().restore(victim);
-        return Err(error);
+        return fate.map(|_| Size::ZERO);
     }
     if let Victim::Extent(heap, lifted) = victim {
         pool.lock().heap_mut(heap).ranges.remove_span(lifted.node);
