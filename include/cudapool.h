@@ -860,10 +860,11 @@ pool_status pool_hook_note_sync_memops(const void *base, int is_on);
 pool_status pool_hook_ask_neighbours(int device, pool_status (*attempt)(void *user), void *user);
 
 /**
- * How much this user's other pooled processes would give back on `device`, where the driver has `free_bytes` now.
- * A caller that polls gets an answer that is up to 20 ms old.
+ * Corrects what `cuMemGetInfo` has just said. What the pool and this user's other pooled processes would give back counts as
+ * free, and the card is no larger than its limit. A caller that polls gets the others' figures up to 20 ms old.
  */
-pool_status pool_hook_neighbours_spare(int device, size_t free_bytes, size_t *out);
+pool_status pool_hook_memory_info(size_t *free_bytes,
+                                  size_t *total_bytes);
 
 /**
  * Comes before each call that queues work which may wait for a later call, such as a launch. It waits while the helper
@@ -1198,9 +1199,9 @@ pool_status pool_hook_count(int what, uint64_t id, int device, size_t size, size
 pool_status pool_hook_recount_with(pool_recount_callback recount);
 
 /**
- * Lowers the driver's figures for a device to those of a card as large as its limit. `free_bytes` may be NULL.
+ * Lowers the driver's size of a device to its limit.
  */
-pool_status pool_hook_within_limit(int device, size_t *total_bytes, size_t *free_bytes);
+pool_status pool_hook_within_limit(int device, size_t *total_bytes);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -301,6 +301,7 @@ CASE(the_hooks_for_unpooled_memory_refuse_bad_input, "sim") {
   INVALID(pool_hook_count(POOL_UNPOOLED_MAPPING, 1, 0, SIZE_MAX, 0));
   INVALID(pool_hook_count(POOL_UNPOOLED_MAPPING, 1, 0, grain, grain));
   INVALID(pool_hook_recount_with(nullptr));
-  INVALID(pool_hook_within_limit(0, nullptr, nullptr));
+  INVALID(pool_hook_within_limit(0, nullptr));
+  INVALID(pool_hook_memory_info(nullptr, nullptr));
   CHECK_EQ(unpooled(), 0);
 }

@@ -7,7 +7,7 @@ use super::boundary::{self, Out, guard};
 use super::types::*;
 use crate::base::{Address, Bytes, Code, Error, invalid};
 use crate::driver::ContextHandle;
-use crate::pool::{self, Pointee};
+use crate::pool::{self, MemoryInfo, Pointee};
 
 /// The driver's own answers about the pointer are right.
 pub const POOL_POINTEE_FOREIGN: c_int = 0;
@@ -186,14 +186,17 @@ pub unsafe extern "C" fn pool_hook_ask_neighbours(
     })
 }
 
-/// How much this user's other pooled processes would give back on `device`, where the driver has `free_bytes` now.
-/// A caller that polls gets an answer that is up to 20 ms old.
+/// Corrects what `cuMemGetInfo` has just said. What the pool and this user's other pooled processes would give back counts as
+/// free, and the card is no larger than its limit. A caller that polls gets the others' figures up to 20 ms old.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_hook_neighbours_spare(device: c_int, free_bytes: usize, out: *mut usize) -> pool_status {
+pub unsafe extern "C" fn pool_hook_memory_info(free_bytes: *mut usize, total_bytes: *mut usize) -> pool_status {
     guard(|| {
         // SAFETY: the header's rules.
-        let out = unsafe { Out::new(out, "out")? };
-        pool::neighbours_spare(boundary::device(device), free_bytes as Bytes).map(|spare| out.set(spare as usize))
+        let figures = unsafe { free_bytes.as_mut().zip(total_bytes.as_mut()) };
+        let (free, total) = figures.ok_or_else(|| invalid("free_bytes or total_bytes is NULL"))?;
+        let info = pool::memory_info(MemoryInfo { free: *free as Bytes, total: *total as Bytes })?;
+        (*free, *total) = (info.free as usize, info.total as usize);
+        Ok(())
     })
 }
 

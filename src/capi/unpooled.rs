@@ -61,22 +61,13 @@ pub unsafe extern "C" fn pool_hook_recount_with(recount: pool_recount_callback) 
     })
 }
 
-/// Lowers the driver's figures for a device to those of a card as large as its limit. `free_bytes` may be NULL.
+/// Lowers the driver's size of a device to its limit.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pool_hook_within_limit(
-    device: c_int,
-    total_bytes: *mut usize,
-    free_bytes: *mut usize,
-) -> pool_status {
+pub unsafe extern "C" fn pool_hook_within_limit(device: c_int, total_bytes: *mut usize) -> pool_status {
     guard(|| {
         // SAFETY: the header's rules.
-        let (total, free) = unsafe { (total_bytes.as_mut(), free_bytes.as_mut()) };
-        let (total, device) = (total.ok_or_else(|| invalid("total_bytes is NULL"))?, boundary::device(device));
-        let limit = pool::limit_of_device(device, *total as u64)?;
-        if let Some(free) = free.filter(|_| limit != u64::MAX) {
-            *free = (*free).min(limit.saturating_sub(pool::in_use(device)?) as usize);
-        }
-        *total = (*total).min(limit as usize);
+        let total = unsafe { total_bytes.as_mut() }.ok_or_else(|| invalid("total_bytes is NULL"))?;
+        *total = (*total).min(pool::limit_of_device(boundary::device(device), *total as u64)? as usize);
         Ok(())
     })
 }

@@ -49,7 +49,8 @@ pub use calls::inspect::{
 };
 pub use calls::ipc::{Shared, ipc_check, ipc_export, ipc_get_handle, ipc_open, ipc_open_handle};
 pub use calls::marked;
-pub use calls::neighbours::{neighbours_spare, note_watched, with_neighbours_help};
+pub use calls::memory_info::{MemoryInfo, memory_info};
+pub use calls::neighbours::{note_watched, with_neighbours_help};
 pub use calls::ownership::{adopt, detach, retain};
 pub use calls::place::Place;
 pub use calls::request::Request;
@@ -59,7 +60,7 @@ pub use calls::settings::{
 pub use calls::streams::{move_to_stream, prefetch, record_stream, stream_id};
 pub use calls::trim::{clear, trim};
 pub use calls::tuned;
-pub use calls::unpooled::{count_unpooled, in_use, limit_of_device, reserve_unpooled};
+pub use calls::unpooled::{count_unpooled, limit_of_device, reserve_unpooled};
 pub use live::find::BlockInfo;
 pub use order::epoch::begin_epoch;
 pub use order::gate::{capture_begin, capture_end};

@@ -39,20 +39,17 @@ pub unsafe fn memory_info(driver: impl Fn() -> Status, free: *mut usize, total: 
     let status = driver();
     let (SUCCESS, Some(pool)) = (status, Pool::get()) else { return status };
     // SAFETY: the driver has just written to each that is not null.
-    let (mut free_bytes, given_total) = unsafe { (free.as_ref().copied(), total.as_ref().copied()) };
+    let (given_free, given_total) = unsafe { (free.as_ref().copied(), total.as_ref().copied()) };
     let Some(mut total_bytes) = given_total.or_else(|| driver::total_memory(driver::current_device()?)) else {
         return status;
     };
-    if let Some(free_bytes) = &mut free_bytes {
-        let (mut releasable, mut of_neighbours) = (0, 0);
-        (pool.releasable)(CURRENT_DEVICE, &mut releasable);
-        (pool.hook_neighbours_spare)(CURRENT_DEVICE, *free_bytes, &mut of_neighbours);
-        *free_bytes = (*free_bytes + releasable).saturating_add(of_neighbours).min(total_bytes);
-    }
-    (pool.hook_within_limit)(CURRENT_DEVICE, &mut total_bytes, free_bytes.as_mut());
-    for (out, bytes) in [(total, given_total.and(Some(total_bytes))), (free, free_bytes)] {
-        // SAFETY: as above. Each has a value only if it is not null.
-        bytes.inspect(|&bytes| unsafe { *out = bytes });
+    let mut free_bytes = given_free.unwrap_or(0);
+    (pool.hook_memory_info)(&mut free_bytes, &mut total_bytes);
+    for (out, bytes) in [(total, total_bytes), (free, free_bytes)] {
+        // SAFETY: as above.
+        if let Some(out) = unsafe { out.as_mut() } {
+            *out = bytes;
+        }
     }
     status
 }
@@ -65,7 +62,7 @@ pub unsafe fn total_memory(driver: impl Fn() -> Status, total: *mut usize, devic
     let status = driver();
     // SAFETY: passed on from the caller.
     if let (SUCCESS, Some(total), Some(pool)) = (status, unsafe { total.as_mut() }, Pool::get()) {
-        (pool.hook_within_limit)(device, total, None);
+        (pool.hook_within_limit)(device, total);
     }
     status
 }

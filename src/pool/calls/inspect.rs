@@ -7,6 +7,7 @@ use crate::base::{Addr, Address, Bytes, Device, Kind, Result};
 use crate::observe::{LastingText, Stats, Usage, labels};
 use crate::pool::contexts::binding::{device_or_current, inside};
 use crate::pool::live::find::{self, BlockInfo};
+use crate::pool::order::gate::is_watched;
 use crate::pool::policy::dispose::unpark;
 use crate::pool::policy::unpooled;
 use crate::pool::registry::accounts::{self, pools_of};
@@ -33,7 +34,7 @@ pub fn snapshot() -> Result<String> {
 }
 
 /// A device's own memory is its device memory and its arrays.
-fn is_own(kind: Kind) -> bool {
+pub(super) fn is_own(kind: Kind) -> bool {
     !kind.host_can_touch()
 }
 
@@ -75,7 +76,10 @@ pub fn releasable(device: Option<Device>) -> Result<Bytes> {
 
 pub(super) fn releasable_of(account: Account, kinds: impl Fn(Kind) -> bool) -> Result<Bytes> {
     let idle = |pool: &Pool| {
-        inside(pool)?;
+        // Unless it is watched, this is how the pool finds out about a reset.
+        if !is_watched() {
+            inside(pool)?;
+        }
         drain_caches(pool);
         unpark(pool);
         let idle = pool.lock().releasable().idle_sizes(|source: Source, _| kinds(source.kind()));

@@ -13,6 +13,7 @@ pub mod imports;
 pub mod inspect;
 pub mod ipc;
 pub mod marked;
+pub mod memory_info;
 pub mod neighbours;
 pub mod ownership;
 pub mod place;

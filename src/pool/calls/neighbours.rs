@@ -2,7 +2,7 @@
 
 use super::helper;
 use super::process::start;
-use crate::base::{Bytes, Device, Result, Size};
+use crate::base::{Device, Result};
 use crate::pool::contexts::binding::device_or_current;
 use crate::pool::order::gate;
 use crate::pool::policy::neighbours;
@@ -17,10 +17,4 @@ pub fn note_watched() {
 pub fn with_neighbours_help<T>(device: Option<Device>, attempt: impl FnMut() -> Result<T>) -> Result<T> {
     start();
     neighbours::with_their_help(|| device_or_current(device).ok(), attempt)
-}
-
-/// How much the neighbours would give back on a device that has `free` now.
-pub fn neighbours_spare(device: Option<Device>, free: Bytes) -> Result<Bytes> {
-    start();
-    Ok(neighbours::spare(device_or_current(device)?, Size(free)).0)
 }

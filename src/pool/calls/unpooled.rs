@@ -1,6 +1,6 @@
 //! For the preload: device memory that the pool does not serve, and how large a device looks under its limit.
 
-use super::inspect::releasable_of;
+use super::memory_info::limit_of;
 use super::place::account;
 use crate::base::{Bytes, Device, Kind, Result, Size, invalid};
 use crate::observe::Unpooled;
@@ -39,16 +39,7 @@ pub fn count_unpooled(what: Unpooled, id: u64, device: Option<Device>, size: Byt
     }
 }
 
-/// The limit of a device of `total` bytes. It does not open the budget, since CUDA's runtime asks about every device.
+/// The limit of a device of `total` bytes.
 pub fn limit_of_device(device: Option<Device>, total: Bytes) -> Result<Bytes> {
-    let account = account(Kind::Device, device)?;
-    Ok(account.opened().map_or_else(|| account.option(Limit::Held).amount_of(total), |budget| budget.most_held().0))
-}
-
-/// What counts against a device's limit, and would not give way.
-pub fn in_use(device: Option<Device>) -> Result<Bytes> {
-    let Some(budget) = account(Kind::Device, device)?.opened() else { return Ok(0) };
-    unpooled::recount(budget, false);
-    let idle = releasable_of(budget.account, |kind| budget.account.covers(kind))?;
-    Ok(budget.held().0.saturating_sub(idle))
+    Ok(limit_of(account(Kind::Device, device)?, total))
 }

@@ -80,7 +80,7 @@ pub unsafe fn launch(driver: impl Fn() -> Status, graph: Ptr, stream: Stream) ->
 
 fn has_limit(device: Device) -> bool {
     let mut total = usize::MAX;
-    Pool::get().is_some_and(|pool| (pool.hook_within_limit)(device, &mut total, None) == SUCCESS) && total != usize::MAX
+    Pool::get().is_some_and(|pool| (pool.hook_within_limit)(device, &mut total) == SUCCESS) && total != usize::MAX
 }
 
 /// Uploads a graph, as its first launch would anyway, to learn what it takes. If the limit refuses that, it goes back.
