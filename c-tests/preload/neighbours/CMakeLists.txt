@@ -39,6 +39,14 @@ preload_script(keeps_a_later_preload sim neighbours.sh before ${wrapper_a} a ${l
 preload_script(keeps_an_earlier_preload sim neighbours.sh after ${wrapper_a} a ${linked_client})
 preload_script(keeps_preloads_on_both_sides sim neighbours.sh between ${wrapper_a} ${wrapper_b} "a b" ${linked_client})
 
+# A library that links the preload has its own calls pooled, while lookups by the rest of the program go round it.
+neighbour(pooled_plugin SHARED ../client.c cudapool::preload ${driver})
+target_link_options(pooled_plugin PRIVATE LINKER:-rpath,${CUDAPOOL_LIBRARY_DIR})
+neighbour(pooled_plugins_host PROGRAM host.c pooled_plugin)
+target_link_options(pooled_plugins_host PRIVATE LINKER:-rpath-link,${CUDAPOOL_SIM_DIR})
+preload_script(watches_only_from_in_front sim neighbours.sh watches_only_from_in_front
+  ${loading_client} ${linked_in_client} ${wrapper_a} ${pooled_plugin} ${plugin_host} ${pooled_plugins_host})
+
 neighbour(variables SHARED variables.c)
 target_link_options(variables PRIVATE LINKER:--hash-style=sysv)
 # A program that is not position-independent gets copies of the variables; a library refers to them.

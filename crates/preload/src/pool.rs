@@ -12,7 +12,7 @@ use once_cell::race::OnceBox;
 use crate::cuda::{Device, Ptr, SUCCESS, Status, Stream};
 use crate::loader::{self, Library};
 use crate::memory_pool::ledgers::Mark;
-use crate::{off, warn};
+use crate::{linking, off, warn};
 
 const SONAME: &CStr = c"libcudapool.so.0";
 pub const CURRENT_DEVICE: Device = -1;
@@ -242,7 +242,13 @@ impl Pool {
         {
             warn(format_args!("nothing is pooled: libcudapool.so must lie beside libcudapool_preload.so ({reason})"));
         }
-        pool.inspect(|pool| (pool.hook_watch)()).ok()
+        // A watched pool asks the driver less, so it must not be promised calls that may go round the preload.
+        if let Ok(pool) = &pool
+            && linking::is_preload_in_front()
+        {
+            (pool.hook_watch)();
+        }
+        pool.ok()
     }
 
     pub fn describe(&self, ptr: Ptr) -> Pointee {

@@ -10,3 +10,5 @@ mod lookup;
 mod object;
 pub mod proc_address;
 mod scope;
+
+pub use scope::is_preload_in_front;

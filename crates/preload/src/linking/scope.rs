@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::object::{self, Object, Symbol};
-use crate::{driver, fork};
+use crate::{driver, fork, loader};
 
 /// Every object of the process, in the order of loading.
 pub struct Objects<'a>(pub Vec<Object<'a>>);
@@ -22,6 +22,17 @@ pub enum Owner {
 
 pub fn is_preload(object: Object) -> bool {
     object.holds(is_preload as *const () as usize)
+}
+
+/// Whether the program's calls and lookups come to the preload before the driver and glibc's `dlsym`. They do not where
+/// it is only another library's dependency, or was loaded by `dlopen`, though that library's own calls may.
+pub fn is_preload_in_front() -> bool {
+    let dlsym = loader::real_dlsym() as usize;
+    let is_in_front = |objects: &Objects| {
+        let preload = objects.scope_of(0).into_iter().find(|&index| is_preload(objects.0[index]))?;
+        Some([objects.holding(dlsym), objects.called(driver::SONAME)].into_iter().flatten().all(|it| preload < it))
+    };
+    with_objects(is_in_front) == Some(true)
 }
 
 /// Runs `read`, which must not call the loader, while no thread can unload anything.
