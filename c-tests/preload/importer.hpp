@@ -57,6 +57,7 @@ class Importer {
   int close(void *block) { return ask({Message::close, {}, block}).status; }
   bool finds(void *block, int value, size_t size) { return ask({Message::read, {}, block, size, value}).status; }
   void write(void *block, int value, size_t size) { ask({Message::write, {}, block, size, value}); }
+  void use_second_device() { OK(ask({Message::second_device}).status); }
   void reset() { OK(ask({Message::reset}).status); }
 
   static void serve() {
@@ -67,13 +68,14 @@ class Importer {
       if (it.action == Message::read) it.status = holds(it.block, it.value, it.size);
       if (it.action == Message::write) fill(it.block, it.value, it.size), synchronize();
       if (it.action == Message::reset) it.status = cu::DevicePrimaryCtxReset(0), cu::open();
+      if (it.action == Message::second_device) cu::open(1);
       CHECK_EQ(send(STDIN_FILENO, &it, sizeof it, 0), sizeof it);
     }
   }
 
  private:
   struct Message {
-    enum { open, close, read, write, reset } action = open;
+    enum { open, close, read, write, reset, second_device } action = open;
     cu::IpcHandle handle = {};
     void *block = nullptr;
     size_t size = 0;

@@ -153,6 +153,22 @@ CASE(preload_keeps_a_freed_block_until_its_importer_lets_go, "sim gpu backings f
 }
 
 // The pool cannot see such an importer.
+CASE(preload_keeps_an_importers_hold_over_its_refused_second_open, "sim backings") {
+  cu::want_two_devices();
+  cu::open();
+  cache(64 * MiB);
+  filled(1, 4 * MiB);
+  void *block = filled(2, 4 * MiB);
+  const cu::IpcHandle handle = handle_of(block);
+  Importer importer;
+  importer.open(handle);
+  OK(cu::MemFree(block));
+  importer.use_second_device();
+  CHECK_EQ(importer.try_open(handle), cu::invalid_value);
+  OK(pool_clear());
+  CHECK(keeps_a_block_for_an_importer());
+}
+
 CASE(preload_keeps_a_freed_block_from_under_a_bare_importer, "sim gpu") {
   use_segments();
   cu::open();

@@ -30,12 +30,18 @@ impl Link {
 pub struct Lease {
     link: Arc<Link>,
     handle: IpcHandle,
+    /// Closing one that was refused would undo another open of the same handle.
+    is_granted: bool,
 }
 
 impl Lease {
     /// Asks the exporter on `port` for a block, and returns its reply.
     pub fn take(port: u16, handle: IpcHandle) -> io::Result<(Self, Message)> {
-        let open = |link: Arc<Link>| link.ask(Message::Open(handle)).map(|(reply, _)| (Self { link, handle }, reply));
+        let open = |link: Arc<Link>| {
+            let (reply, _) = link.ask(Message::Open(handle))?;
+            let is_granted = matches!(reply, Message::Segment(..) | Message::Pages(..));
+            Ok((Self { link, handle, is_granted }, reply))
+        };
         let known = LINKS.get().lock().get(&port).and_then(Weak::upgrade);
         // A known link fails if its exporter has exited, and the port may be another's by now.
         if let Some(Ok(taken)) = known.map(open) {
@@ -58,6 +64,8 @@ impl Drop for Lease {
     /// It waits for the reply, so that a free which follows the close finds the block unheld. A failure means that the
     /// exporter has exited.
     fn drop(&mut self) {
-        drop(self.link.ask(Message::Close(self.handle)));
+        if self.is_granted {
+            drop(self.link.ask(Message::Close(self.handle)));
+        }
     }
 }

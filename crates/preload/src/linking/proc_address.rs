@@ -24,7 +24,7 @@ const VERSIONS: &[(&str, &[c_int])] = &[
     ("cuGetProcAddress", &[11030, 12000]),
     ("cuGraphInstantiate", &[10000, 11000]),
     ("cuIpcOpenMemHandle", &[4010, 11000]),
-    ("cuLaunchHostFunc", &[10000, 13010]),
+    ("cuLaunchHostFunc", &[10000, 13020]),
     ("cuMemAdvise", &[8000, 12020]),
     ("cuMemAlloc", &[2000, 3020]),
     ("cuMemAllocHost", &[2000, 3020]),
