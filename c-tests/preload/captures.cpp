@@ -139,6 +139,18 @@ CASE(preload_forgets_a_capture_that_went_with_its_context, "sim") {
   CHECK(!pool_expects_a_capture());
 }
 
+CASE(preload_keeps_a_capture_over_a_detach_that_is_not_the_last, "sim") {
+  cu::open();
+  cu::Context context;
+  OK(cu::CtxCreate(&context, 0, 0));
+  OK(cu::StreamBeginCapture(new_stream(), cu::capture_relaxed));
+  OK(cu::call("cuCtxAttach", &context, 0u));
+  OK(cu::call("cuCtxDetach", context));
+  CHECK(pool_expects_a_capture());
+  OK(cu::call("cuCtxDetach", context));
+  CHECK(!pool_expects_a_capture());
+}
+
 CASE(preload_pools_what_a_capture_allows, "sim gpu") {
   const cu::Context context = cu::open();
   const cu::Stream stream = new_stream();

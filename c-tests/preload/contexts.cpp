@@ -45,6 +45,20 @@ CASE(preload_keeps_blocks_over_a_release_that_is_not_the_last, "sim gpu") {
   CHECK_EQ(device_stats().frees, 1);
 }
 
+CASE(preload_follows_a_last_release_that_races_with_a_green_contexts_end, "sim") {
+  cu::open();
+  const cu::GreenContext green = cu::new_green_context();
+  check_forgotten_after("cuGreenCtxDestroy", [=] {
+    sim::stall("cuGreenCtxDestroy");
+    std::thread destroying([=] { OK(cu::GreenCtxDestroy(green)); });
+    CHECK(eventually([] { return sim::stalled() == 1; }));
+    std::thread resuming([] { sleep_ms(200), sim::release(); });
+    const int status = cu::DevicePrimaryCtxRelease(0);
+    destroying.join(), resuming.join();
+    return status;
+  });
+}
+
 CASE(preload_waits_for_no_unrelated_context, "sim gpu") {
   const cu::Context first = cu::open();
   void *device = take(KiB), *pinned = take_pinned(KiB), *managed = take_managed(KiB);

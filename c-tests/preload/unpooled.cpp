@@ -5,6 +5,7 @@
 #include "calls.hpp"
 #include "observe/trace_files.hpp"
 #include "support/graph.hpp"
+#include "support/memory_pools.hpp"
 #include "support/process.hpp"
 
 namespace {
@@ -45,13 +46,37 @@ cu::Array new_volume() {
   return array;
 }
 
-cu::GraphExec graph_with_a_memory_node(cu::Stream stream, size_t size) {
+void capture_a_memory_node(cu::Stream stream, size_t size) {
   void *block;
   OK(cu::StreamBeginCapture(stream, cu::capture_global));
   OK(cu::MemAllocAsync(&block, size, stream));
   OK(cu::MemsetD8Async(block, 1, size, stream));
   OK(cu::MemFreeAsync(block, stream));
+}
+
+cu::GraphExec graph_with_a_memory_node(cu::Stream stream, size_t size) {
+  capture_a_memory_node(stream, size);
   return finish_capture(stream);
+}
+
+// One that the driver serves, and that keeps `size` idle bytes until it is trimmed.
+cu::MemoryPool idle_memory_pool(cu::Stream stream, size_t size) {
+  const cu::MemoryPool pool = new_pool(0, exportable);
+  set_figure(pool, cu::release_threshold, UINT64_MAX);
+  OK(cu::MemFreeAsync(take_from(pool, size, stream), stream));
+  OK(cu::StreamSynchronize(stream));
+  return pool;
+}
+
+// Runs `work` on another thread, and `meanwhile` while that stands in its first call of `function`.
+template <class Work, class Meanwhile>
+void interleave(const char *function, Work work, Meanwhile meanwhile) {
+  sim::stall(function);
+  std::thread other([&] { cu::open(), work(); });
+  CHECK(eventually([] { return sim::stalled() == 1; }));
+  meanwhile();
+  sim::release();
+  other.join();
 }
 
 }  // namespace
@@ -134,6 +159,35 @@ CASE(preload_counts_other_arrays_until_their_context_ends, "sim gpu") {
   CHECK_EQ(unpooled(), grain);
 }
 
+CASE(preload_counts_an_array_over_a_detach_that_is_not_the_last, "sim") {
+  cu::open();
+  cu::Context context;
+  OK(cu::CtxCreate(&context, 0, 0));
+  new_volume();
+  OK(cu::call("cuCtxAttach", &context, 0u));
+  OK(cu::call("cuCtxDetach", context));
+  CHECK_EQ(unpooled(), 16 * MiB);
+  OK(cu::call("cuCtxDetach", context));
+  CHECK_EQ(unpooled(), 0);
+}
+
+CASE(preload_counts_a_green_contexts_array_until_the_primary_context_ends, "sim") {
+  OK(cu::Init(0));
+  for (bool is_retained : {false, true}) {
+    if (is_retained) cu::open();
+    const cu::GreenContext green = cu::new_green_context();
+    cu::Context context;
+    OK(cu::CtxFromGreenCtx(&context, green));
+    OK(cu::CtxSetCurrent(context));
+    new_volume();
+    OK(cu::CtxSetCurrent(nullptr));
+    OK(cu::GreenCtxDestroy(green));
+    CHECK_EQ(unpooled(), is_retained ? 16 * MiB : 0);
+  }
+  OK(cu::DevicePrimaryCtxReset(0));
+  CHECK_EQ(unpooled(), 0);
+}
+
 CASE(preload_counts_the_memory_nodes_of_graphs, "sim gpu") {
   cu::open();
   const cu::Stream stream = new_stream();
@@ -168,6 +222,78 @@ CASE(preload_caps_the_memory_nodes_of_graphs, "sim gpu") {
   OK(cu::GraphLaunch(small, stream));
   OK(cu::StreamSynchronize(stream));
   CHECK_LE(device_stats().peak_unpooled_bytes, 256 * MiB);
+}
+
+CASE(preload_caps_a_graph_that_is_uploaded_as_it_is_instantiated, "sim") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 256 * MiB);
+  const cu::Stream stream = new_stream();
+  capture_a_memory_node(stream, 320 * MiB);
+  cu::Graph graph;
+  cu::GraphExec executable;
+  OK(cu::StreamEndCapture(stream, &graph));
+  struct {
+    uint64_t flags;
+    cu::Stream stream;
+    uint64_t results[2];
+  } upload{2, stream, {}};
+  OK(cu::call("cuGraphInstantiateWithParams", &executable, graph, &upload));
+  CHECK_EQ(cu::GraphLaunch(executable, stream), cu::out_of_memory);
+  CHECK_EQ(unpooled(), 0);
+}
+
+CASE(preload_caps_a_graph_whose_upload_another_thread_sees_first, "sim") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 256 * MiB);
+  create(grain);
+  const cu::Stream stream = new_stream();
+  const cu::GraphExec graph = graph_with_a_memory_node(stream, 320 * MiB);
+  const auto is_refused = [&] { CHECK_EQ(cu::GraphLaunch(graph, stream), cu::out_of_memory); };
+  interleave("cuDeviceGetGraphMemAttribute", is_refused, [] { driver_free_bytes(); });
+  interleave("cuDeviceGetGraphMemAttribute", is_refused, [] { OK(cu::call("cuDeviceGraphMemTrim", 0)); });
+  CHECK_EQ(device_stats().peak_unpooled_bytes, grain);
+}
+
+CASE(preload_counts_an_upload_once_while_it_makes_room, "sim") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 256 * MiB);
+  const cu::Stream stream = new_stream();
+  idle_memory_pool(stream, 128 * MiB);
+  // The real driver keeps the memory of an upload that is under way.
+  sim::fail("cuDeviceGraphMemTrim", 1, cu::not_ready, sim::for_good);
+  OK(cu::GraphLaunch(graph_with_a_memory_node(stream, 192 * MiB), stream));
+  CHECK_EQ(unpooled(), 192 * MiB);
+}
+
+CASE(preload_adds_no_call_to_the_launch_of_a_graph_without_memory_nodes, "sim") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  void *block = take(KiB);
+  const cu::GraphExec with_a_node = graph_with_a_memory_node(stream, 32 * MiB);
+  OK(cu::StreamBeginCapture(stream, cu::capture_global));
+  fill(block, 1, KiB, stream);
+  const cu::GraphExec plain = finish_capture(stream);
+  OK(cu::GraphLaunch(plain, stream));
+  for (int round = 0; round < 2; round++) {
+    OK(cu::GraphLaunch(with_a_node, stream));
+    CHECK_EQ(unpooled(), 32 * MiB);
+    const uint64_t before = sim::calls(nullptr);
+    OK(cu::GraphLaunch(plain, stream));
+    CHECK_EQ(sim::calls(nullptr), before + 1);
+    OK(cu::StreamSynchronize(stream));
+    OK(cu::call("cuDeviceGraphMemTrim", 0));
+  }
+}
+
+CASE(preload_trims_and_counts_a_drivers_pool_in_which_another_thread_is_stuck, "sim") {
+  cu::open();
+  set_limit(POOL_LIMIT_HELD, 128 * MiB);
+  const cu::Stream stream = new_stream();
+  const cu::MemoryPool pool = idle_memory_pool(stream, 96 * MiB);
+  const auto allocate = [&] { take_from(pool, KiB, stream); };
+  interleave("cuMemAllocFromPoolAsync", allocate, [] { give(take(64 * MiB)); });
+  interleave("cuMemAllocFromPoolAsync", allocate, allocate);
+  CHECK_EQ(unpooled(), 32 * MiB);
 }
 
 CASE(preload_caps_pooled_and_unpooled_memory_together, "sim gpu backings") {

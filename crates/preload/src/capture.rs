@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use crate::cuda::{Ptr, SUCCESS, Status, Stream};
+use crate::cuda::{SUCCESS, Status, Stream};
 use crate::driver;
 use crate::pool::Pool;
 
@@ -12,26 +12,8 @@ struct Capture {
     pool: &'static Pool,
     stream: Stream,
     thread: libc::pthread_t,
-    context: Option<Context>,
-}
-
-/// One life of a context. A reset keeps the handle and changes the id.
-#[derive(Clone, Copy, PartialEq)]
-struct Context {
-    handle: usize,
-    id: u64,
-}
-
-impl Context {
-    /// # Safety
-    /// `stream` is live.
-    unsafe fn of(stream: Stream) -> Option<Self> {
-        // SAFETY: passed on from the caller, and a live stream's context is live.
-        unsafe {
-            let handle = driver::context_of(stream)?;
-            Some(Self { handle: handle as usize, id: driver::context_id(handle).ok()? })
-        }
-    }
+    /// Its id, since another context may get the handle.
+    context: Option<u64>,
 }
 
 impl Drop for Capture {
@@ -67,23 +49,12 @@ fn take(stream: Stream) -> Option<Capture> {
     }
     // The per-thread handle means another stream for each thread, and in each context.
     let own = (stream == Stream::PER_THREAD).then(|| (this_thread(), driver::current_context_id().ok()));
-    take_first(|capture| {
-        capture.stream == stream && own.is_none_or(|own| own == (capture.thread, capture.context.map(|it| it.id)))
-    })
+    take_first(|capture| capture.stream == stream && own.is_none_or(|own| own == (capture.thread, capture.context)))
 }
 
-/// Ends the captures that went down with a context, which has been destroyed or may have been reset.
-///
-/// # Safety
-/// Unless it is destroyed, `handle` is a primary context's.
-pub unsafe fn forget_dead(handle: Ptr, is_destroyed: bool) {
-    if !is_any_open() {
-        return;
-    }
-    // SAFETY: a primary context's handle outlives a reset.
-    let life = (!is_destroyed).then(|| unsafe { driver::context_id(handle) }.ok()).flatten();
-    let is_dead = |context: Context| context.handle == handle as usize && Some(context.id) != life;
-    while take_first(|capture| capture.context.is_some_and(is_dead)).is_some() {}
+/// Ends the captures that went down with the context of this id.
+pub fn forget_context(id: u64) {
+    while is_any_open() && take_first(|capture| capture.context == Some(id)).is_some() {}
 }
 
 fn this_thread() -> libc::pthread_t {
@@ -97,8 +68,8 @@ fn this_thread() -> libc::pthread_t {
 /// `stream` is the stream that `driver` passes on.
 pub unsafe fn begin(driver: impl Fn() -> Status, stream: Stream) -> Status {
     let Some(pool) = Pool::get() else { return driver() };
-    // SAFETY: the program is about to give this stream to the driver.
-    let context = unsafe { Context::of(stream) };
+    // SAFETY: the program is about to give this stream to the driver, and a live stream's context is live.
+    let context = unsafe { driver::context_of(stream).and_then(|context| driver::context_id(context).ok()) };
     // SAFETY: as above.
     if context.is_none() || unsafe { (pool.hook_capture_begin)(stream) } != SUCCESS {
         (pool.capture_begin)();

@@ -21,6 +21,15 @@ struct Primary {
     releasing: AtomicU32,
 }
 
+impl Primary {
+    /// `None` while it is not active.
+    fn id(&self) -> Option<u64> {
+        let handle = Some(self.handle.load(SeqCst)).filter(|handle| !handle.is_null())?;
+        // SAFETY: a primary context's handle outlives a reset.
+        unsafe { driver::context_id(handle) }.ok()
+    }
+}
+
 static PRIMARIES: [Primary; 64] = [const {
     Primary { handle: AtomicPtr::new(null_mut()), references: AtomicU32::new(0), releasing: AtomicU32::new(0) }
 }; _];
@@ -65,15 +74,26 @@ fn end(driver: impl Fn() -> Status, context: Ptr, device: Device) -> Status {
     unsafe { (pool.context_end)(context, device, call_back, (&raw mut driver).cast()) }
 }
 
+/// Forgets what went down with the context of this id.
+fn forget(id: u64) {
+    arrays::forget_context(id);
+    capture::forget_context(id);
+}
+
 /// # Safety
 /// `context` is the argument that `driver` passes on.
 pub unsafe fn destroy(driver: impl Fn() -> Status, context: Ptr) -> Status {
-    let destroy = || if context.is_null() { driver() } else { end(&driver, context, CURRENT_DEVICE) };
+    if context.is_null() {
+        return driver();
+    }
     // SAFETY: passed on from the caller.
-    let status = unsafe { arrays::outlive(context, destroy, |status, _| status == SUCCESS) };
-    if status == SUCCESS {
-        // SAFETY: it is destroyed.
-        unsafe { capture::forget_dead(context, true) };
+    let id = unsafe { driver::context_id(context) };
+    let status = end(driver, context, CURRENT_DEVICE);
+    // A `cuCtxDetach` that only undoes a `cuCtxAttach` leaves the context alive and current.
+    if let (SUCCESS, Ok(ended)) = (status, id)
+        && driver::current_context_id() != id
+    {
+        forget(ended);
     }
     status
 }
@@ -82,25 +102,27 @@ pub fn reset(driver: impl Fn() -> Status, device: Device) -> Status {
     let Some(primary) = primary(device) else { return driver() };
     // Whether a reset drops references is the driver's secret.
     primary.references.store(0, SeqCst);
-    let context = primary.handle.load(SeqCst);
-    // SAFETY: it is null, or a primary context's.
-    let status = unsafe {
-        arrays::outlive(context, || end(driver, null_mut(), device), |_, id| driver::context_id(context) != Ok(id))
-    };
+    let id = primary.id();
+    let status = end(driver, null_mut(), device);
     ledgers::forget_current();
-    if let Some(handle) = Some(primary.handle.load(SeqCst)).filter(|handle| !handle.is_null()) {
-        // SAFETY: it is a primary context's.
-        unsafe { capture::forget_dead(handle, false) };
+    if let Some(ended) = id.filter(|_| primary.id() != id) {
+        forget(ended);
     }
     status
 }
 
 /// Libraries retain and release all the time. Unless it may be the last, a release waits for nothing of the pool's.
 pub fn release(driver: impl Fn() -> Status, device: Device) -> Status {
+    drop_reference(driver, device, |references| {
+        references.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok_and(|count| count > 1)
+    })
+}
+
+/// Makes a call that drops a reference to a primary context. `leaves_another` is given the program's references.
+fn drop_reference(driver: impl Fn() -> Status, device: Device, leaves_another: fn(&AtomicU32) -> bool) -> Status {
     let Some(primary) = primary(device) else { return driver() };
     primary.releasing.fetch_add(1, SeqCst);
-    let references = primary.references.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
-    let status = references.is_ok_and(|count| count > 1).then(&driver);
+    let status = leaves_another(&primary.references).then(&driver);
     primary.releasing.fetch_sub(1, SeqCst);
     status.unwrap_or_else(|| {
         // Were this one to overtake another, that would be the last.
@@ -111,31 +133,50 @@ pub fn release(driver: impl Fn() -> Status, device: Device) -> Status {
     })
 }
 
+#[derive(Clone, Copy)]
+struct Green {
+    device: Device,
+    /// The handle by which it is made current.
+    context: Option<usize>,
+}
+
+/// The live green contexts, by handle.
+fn with_greens<T>(action: impl FnOnce(&mut BTreeMap<usize, Green>) -> T) -> T {
+    static GREENS: Mutex<BTreeMap<usize, Green>> = Mutex::new(BTreeMap::new());
+    fork::while_none_starts(|| action(&mut GREENS.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
 /// # Safety
 /// `out` is where `driver` puts the green context.
 pub unsafe fn create_green(driver: impl Fn() -> Status, out: *mut Ptr, device: Device) -> Status {
     let status = pressure::retry_on(device, driver);
     // SAFETY: passed on from the caller.
-    if let (SUCCESS, Some(green)) = (status, unsafe { out.as_ref() }) {
-        with_greens(|greens| greens.insert(green.addr(), device));
+    if let (SUCCESS, Some(&green), Some(primary)) = (status, unsafe { out.as_ref() }, primary(device)) {
+        // The program need never retain the primary context itself.
+        if primary.handle.load(SeqCst).is_null() {
+            driver::primary_context(device).inspect(|&handle| primary.handle.store(handle, SeqCst));
+        }
+        // SAFETY: the driver has just made it.
+        let context = unsafe { driver::context_from_green(green) }.map(Ptr::addr);
+        with_greens(|greens| greens.insert(green.addr(), Green { device, context }));
     }
     status
 }
 
 /// A green context holds a reference to its primary one, which may be the last.
 pub fn destroy_green(driver: impl Fn() -> Status, green: Ptr) -> Status {
-    let may_end = |&device: &Device| primary(device).is_some_and(|primary| primary.references.load(SeqCst) == 0);
     stream::announce_change();
-    match with_greens(|greens| greens.remove(&green.addr())).filter(may_end) {
-        Some(device) => reset(driver, device),
+    match with_greens(|greens| greens.remove(&green.addr())) {
+        Some(Green { device, .. }) => drop_reference(driver, device, |references| references.load(SeqCst) != 0),
         None => driver(),
     }
 }
 
-/// The device of each live green context.
-fn with_greens<T>(action: impl FnOnce(&mut BTreeMap<usize, Device>) -> T) -> T {
-    static GREENS: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
-    fork::while_none_starts(|| action(&mut GREENS.lock().unwrap_or_else(PoisonError::into_inner)))
+/// The id of the context that owns what this thread makes. For a green context, that is its primary one.
+pub fn current_owner_id() -> Result<u64, Status> {
+    let (id, current) = (driver::current_context_id()?, driver::current_context().map(Ptr::addr));
+    let green = with_greens(|greens| greens.values().find(|green| green.context == current).copied());
+    Ok(green.and_then(|green| primary(green.device)?.id()).unwrap_or(id))
 }
 
 /// `cuCtxEnablePeerAccess`: the current context may now reach the memory of `owner`.

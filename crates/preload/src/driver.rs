@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use crate::cuda::{self, Device, Location, MemoryPool, Ptr, SUCCESS, Status, Stream};
 use crate::loader::Library;
@@ -92,6 +92,10 @@ functions! {
     cuCtxPushCurrent_v2(context: Ptr);
     cuCtxPopCurrent_v2(context: *mut Ptr);
     cuStreamGetCtx(stream: Stream, context: *mut Ptr);
+    cuStreamGetCtx_v2(stream: Stream, context: *mut Ptr, green: *mut Ptr);
+    cuCtxFromGreenCtx(context: *mut Ptr, green: Ptr);
+    cuDevicePrimaryCtxRetain(context: *mut Ptr, device: Device);
+    cuDevicePrimaryCtxRelease_v2(device: Device);
     cuStreamIsCapturing(stream: Stream, state: *mut c_int);
     cuCtxGetFlags(flags: *mut c_uint);
     cuCtxSetFlags(flags: c_uint);
@@ -150,6 +154,48 @@ pub unsafe fn context_of(stream: Stream) -> Option<Ptr> {
     let mut context = null_mut();
     // SAFETY: the caller vouches for the stream.
     (unsafe { cuStreamGetCtx(stream, &mut context) } == SUCCESS).then_some(context)
+}
+
+/// The stream's context, but for a green one the primary context behind it. `None` before CUDA 12.5.
+///
+/// # Safety
+/// `stream` is live.
+unsafe fn regular_context_of(stream: Stream) -> Option<Ptr> {
+    // Looking in vain takes the loader's lock.
+    static IS_MISSING: AtomicBool = AtomicBool::new(false);
+    if IS_MISSING.load(Ordering::Relaxed) {
+        return None;
+    }
+    let (mut context, mut green) = (null_mut(), null_mut());
+    // SAFETY: the caller vouches for the stream.
+    let status = unsafe { cuStreamGetCtx_v2(stream, &mut context, &mut green) };
+    if status == cuda::NOT_FOUND {
+        IS_MISSING.store(true, Ordering::Relaxed);
+    }
+    (status == SUCCESS).then_some(context)
+}
+
+/// The handle by which a green context is made current.
+///
+/// # Safety
+/// `green` is live.
+pub unsafe fn context_from_green(green: Ptr) -> Option<Ptr> {
+    // SAFETY: passed on from the caller.
+    answer(|context| unsafe { cuCtxFromGreenCtx(context, green) })
+}
+
+/// The handle of a primary context that something else keeps alive.
+pub fn primary_context(device: Device) -> Option<Ptr> {
+    // SAFETY: the output is a local, and the release undoes the retain.
+    unsafe {
+        answer(|context| cuDevicePrimaryCtxRetain(context, device))
+            .inspect(|_| _ = cuDevicePrimaryCtxRelease_v2(device))
+    }
+}
+
+pub fn current_context() -> Option<Ptr> {
+    // SAFETY: the output is a local.
+    answer(|context| unsafe { cuCtxGetCurrent(context) })
 }
 
 pub fn current_device() -> Option<Device> {
@@ -275,7 +321,11 @@ pub unsafe fn device_of_running(stream: Stream) -> Option<Device> {
     unsafe {
         answer(|state| cuStreamIsCapturing(stream, state)).filter(|&state| state == cuda::CAPTURE_STATUS_NONE)?;
         let context = context_of(stream)?;
-        if answer(|current| cuCtxGetCurrent(current)) == Some(context) { current_device() } else { device_of(context) }
+        if current_context() == Some(context) {
+            return current_device();
+        }
+        // A green context may be current to only one thread at a time, so it is not entered.
+        device_of(regular_context_of(stream).unwrap_or(context))
     }
 }
 

@@ -35,6 +35,7 @@ mod pointer;
 mod pool;
 mod pressure;
 mod stream;
+mod turn;
 mod unpooled;
 mod witness;
 

@@ -21,6 +21,8 @@ pub struct Slot {
     is_green: AtomicBool,
     legacy_stream: AtomicU64,
     pub flags: AtomicU32,
+    /// Calls of `cuCtxAttach` that no `cuCtxDetach` has undone.
+    pub attachments: AtomicU32,
 }
 
 pub static SLOTS: [Slot; MAX_CONTEXTS] = [const {
@@ -30,6 +32,7 @@ pub static SLOTS: [Slot; MAX_CONTEXTS] = [const {
         is_green: AtomicBool::new(false),
         legacy_stream: AtomicU64::new(0),
         flags: AtomicU32::new(0),
+        attachments: AtomicU32::new(0),
     }
 }; MAX_CONTEXTS];
 
@@ -124,6 +127,7 @@ impl Context {
 fn open(slot: usize, device: usize, is_green: bool) {
     SLOTS[slot].device.store(device, SeqCst);
     SLOTS[slot].is_green.store(is_green, SeqCst);
+    SLOTS[slot].attachments.store(0, SeqCst);
     SLOTS[slot].legacy_stream.store(new_id(), SeqCst);
     SLOTS[slot].id.store(new_id(), SeqCst);
 }

@@ -21,12 +21,6 @@ fn with_blocks<T>(action: impl FnOnce(&mut BTreeMap<usize, (Mark, usize)>) -> T)
     fork::while_none_starts(|| action(&mut BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
-/// Held from the driver's allocation until its growth is counted, so that no other thread counts that too.
-fn counting(ledger: Mark) -> &'static Mutex<()> {
-    static BY_DEVICE: [Mutex<()>; 64] = [const { Mutex::new(()) }; _];
-    &BY_DEVICE[ledger.device() as usize % BY_DEVICE.len()]
-}
-
 fn read(ledger: Mark, which: std::ffi::c_int) -> Option<usize> {
     // SAFETY: the visit keeps the memory pool alive.
     ledger.visit(|handle| unsafe { driver::memory_pool_bytes(handle, which) }).flatten()
@@ -60,11 +54,13 @@ pub unsafe fn allocate(
     };
     let growth = Cell::new(0);
     let status = pressure::retry(|| {
-        let _counting = counting(ledger).lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = ledger.counting.take();
         let (status, counted) = (driver(), ledger.held_by_driver.load(SeqCst));
         if let Some(held) = read(ledger, cuda::RESERVED).filter(|&held| status == SUCCESS && held != counted) {
             growth.set(held.saturating_sub(counted));
             publish(ledger, held, room.take());
+            drop(turn);
+            recount(ledger);
         }
         status
     });
@@ -111,28 +107,27 @@ fn held_now(ledger: Mark) -> Option<usize> {
     if ledger.is_destroyed() && ledger.used() == 0 { Some(0) } else { read(ledger, cuda::RESERVED) }
 }
 
-/// It looks again afterwards, since others do not recount while it holds the lock.
+/// The driver may give the handle to another memory pool at any time, so the count goes by the ledger's number.
 fn publish(ledger: Mark, held: usize, room: Option<Room>) {
-    let id = ledger.handle().0 as u64;
-    match room {
-        Some(room) => room.count(id, held),
-        None => unpooled::count(What::DRIVER_POOL, id, ledger.device(), held),
-    }
+    let device = ledger.device();
     ledger.held_by_driver.store(held, SeqCst);
-    if let Some(newer) = held_now(ledger).filter(|&newer| newer != held) {
-        publish(ledger, newer, None);
-    }
+    unpooled::publish(What::DRIVER_POOL, ledger.number().into(), device, &ledger.held_by_driver, room);
 }
 
-/// Finds out whether the driver has given memory back.
+/// What the driver holds, if that is not what is counted.
+#[inline]
+fn news(ledger: Mark) -> Option<usize> {
+    let counted = Some(ledger.held_by_driver.load(SeqCst)).filter(|&counted| counted != 0)?;
+    held_now(ledger).filter(|&held| held != counted)
+}
+
+/// Finds out whether the driver has given memory back. A thread that is counting looks again after its turn.
 #[inline]
 pub fn recount(ledger: Mark) {
-    let counted = || ledger.held_by_driver.load(SeqCst);
-    if counted() != 0
-        && let Ok(_counting) = counting(ledger).try_lock()
-        && let Some(held) = held_now(ledger).filter(|&held| held != counted())
+    while news(ledger).is_some()
+        && let Some(_turn) = ledger.counting.try_take()
     {
-        publish(ledger, held, None);
+        news(ledger).inspect(|&held| publish(ledger, held, None));
     }
 }
 
@@ -140,8 +135,11 @@ pub fn recount(ledger: Mark) {
 pub fn recount_device(device: Device, is_pressed: bool) {
     for ledger in ledgers::all().filter(|ledger| ledger.device() == device) {
         if is_pressed && ledger.held_by_driver.load(SeqCst) != 0 {
+            // A request is about to be refused, so this count cannot be left to another thread.
+            let _turn = ledger.counting.take();
             // SAFETY: the visit keeps the memory pool alive.
             ledger.visit(|handle| unsafe { driver::trim_memory_pool(handle) });
+            news(ledger).inspect(|&held| publish(ledger, held, None));
         }
         recount(ledger);
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize};
 
 use crate::cuda::{self, Device, MemoryPool};
+use crate::turn::Turns;
 
 /// The driver reserves memory for a memory pool in pieces of this size.
 const PIECE: usize = 32 << 20;
@@ -44,6 +45,8 @@ pub struct Ledger {
     handle: AtomicUsize,
     /// What the driver really holds for it, as last counted against the limit.
     pub held_by_driver: AtomicUsize,
+    /// A turn lasts from the driver's allocation until its growth is counted, so that no other thread counts that too.
+    pub counting: Turns,
     /// Its memory pool has not been destroyed.
     is_taken: AtomicBool,
     /// Nor is it being destroyed.

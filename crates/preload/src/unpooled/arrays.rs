@@ -8,9 +8,9 @@ use super::array_size::array_size;
 use super::{Counted, What, reserve};
 use crate::cuda::{Array3dDescriptor, Ptr, SUCCESS, Status};
 use crate::pool::CURRENT_DEVICE;
-use crate::{driver, fork, pressure};
+use crate::{context, fork, pressure};
 
-/// By handle, each with the id of its context.
+/// By handle, each with the id of the context that owns it.
 type Table = BTreeMap<usize, (u64, Counted)>;
 
 /// `action` must drop no entry, since that calls the pool.
@@ -30,7 +30,7 @@ pub unsafe fn create(
     levels: c_uint,
 ) -> Status {
     let size = descriptor.and_then(|descriptor| array_size(&descriptor, levels)).filter(|_| !out.is_null());
-    let (Some(size), Ok(context)) = (size, driver::current_context_id()) else { return pressure::retry(driver) };
+    let (Some(size), Ok(context)) = (size, context::current_owner_id()) else { return pressure::retry(driver) };
     let room = match reserve(What::ARRAY, CURRENT_DEVICE, size) {
         Ok(room) => room,
         Err(refusal) => return refusal,
@@ -54,25 +54,11 @@ pub fn destroy(driver: impl Fn() -> Status, array: Ptr) -> Status {
     status
 }
 
-/// Makes a call that may end `context`, and forgets its arrays if `has_ended` says so, given the status and its old id.
-///
-/// # Safety
-/// `context` is null, live or primary.
-pub unsafe fn outlive(
-    context: Ptr,
-    call: impl FnOnce() -> Status,
-    has_ended: impl FnOnce(Status, u64) -> bool,
-) -> Status {
-    let has_arrays = !context.is_null() && with_table(|table| !table.is_empty());
-    // SAFETY: passed on from the caller.
-    let id = has_arrays.then(|| unsafe { driver::context_id(context) }.ok()).flatten();
-    let status = call();
-    if let Some(id) = id.filter(|&id| has_ended(status, id)) {
-        drop(with_table(|table| {
-            let (dead, live): (Table, _) = std::mem::take(table).into_iter().partition(|(_, (owner, _))| *owner == id);
-            *table = live;
-            dead
-        }));
-    }
-    status
+/// The context of this id has ended.
+pub fn forget_context(id: u64) {
+    drop(with_table(|table| {
+        let (dead, live): (Table, _) = std::mem::take(table).into_iter().partition(|(_, (owner, _))| *owner == id);
+        *table = live;
+        dead
+    }));
 }

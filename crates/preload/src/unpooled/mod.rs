@@ -4,9 +4,11 @@ mod array_size;
 pub mod arrays;
 pub mod graphs;
 pub mod mappings;
+mod plain_graphs;
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::cuda::{Device, OUT_OF_MEMORY, Status};
 use crate::memory_pool::by_driver;
@@ -37,7 +39,7 @@ pub fn reserve(what: What, device: Device, bytes: usize) -> Result<Room, Status>
 
 impl Room {
     /// The driver has granted the request, and what `id` names now takes `bytes` in all.
-    pub fn count(mut self, id: u64, bytes: usize) {
+    fn count(mut self, id: u64, bytes: usize) {
         tell(self.what, id, self.device, bytes, std::mem::take(&mut self.reserved));
     }
 }
@@ -74,8 +76,20 @@ impl Drop for Counted {
 }
 
 /// What `id` names now takes `bytes`, whatever the limit. 0 ends it, and `device` is then ignored.
-pub fn count(what: What, id: u64, device: Device, bytes: usize) {
+fn count(what: What, id: u64, device: Device, bytes: usize) {
     tell(what, id, device, bytes, 0);
+}
+
+/// Counts `figure` under `id`. Threads that have changed it may be heard out of order, so each looks again afterwards.
+pub fn publish(what: What, id: u64, device: Device, figure: &AtomicUsize, mut room: Option<Room>) {
+    let mut told = None;
+    while let Some(bytes) = Some(figure.load(SeqCst)).filter(|&bytes| told != Some(bytes)) {
+        match room.take() {
+            Some(room) => room.count(id, bytes),
+            None => count(what, id, device, bytes),
+        }
+        told = Some(bytes);
+    }
 }
 
 fn tell(what: What, id: u64, device: Device, bytes: usize, reserved: usize) {

@@ -90,6 +90,23 @@ exports!(
     }
 
     #[export(2000)]
+    fn cuCtxAttach(out: Out<ContextHandle>, flags: u32) -> Status {
+        valid(flags == 0)?;
+        let context = Context::current()?;
+        put(out, context.handle())?;
+        SLOTS[context.slot].attachments.fetch_add(1, SeqCst);
+        Ok(())
+    }
+
+    #[export(2000)]
+    fn cuCtxDetach(handle: ContextHandle) -> Status {
+        let context = Context::current()?;
+        ensure(context.handle() == handle, Error::INVALID_CONTEXT)?;
+        let undone = SLOTS[context.slot].attachments.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+        undone.map(drop).or_else(|_| destroy(handle))
+    }
+
+    #[export(2000)]
     fn cuCtxPushCurrent(handle: ContextHandle) -> Status {
         push(handle)
     }

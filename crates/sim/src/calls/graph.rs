@@ -23,6 +23,16 @@ const RESERVED_NOW: u32 = 2;
 const NO_DESTRUCTOR_SYNC: u32 = 1;
 const MOVE_REFERENCES: u32 = 1;
 
+/// `CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD`.
+const UPLOAD: u64 = 2;
+
+/// The inputs with which `CUDA_GRAPH_INSTANTIATE_PARAMS` begins.
+#[repr(C)]
+struct Instantiation {
+    flags: u64,
+    upload_stream: StreamHandle,
+}
+
 fn capture_info(stream: StreamHandle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>) -> Status {
     let stream = Stream::from_handle(stream)?;
     if !ANY_CAPTURE.load(SeqCst) {
@@ -162,6 +172,16 @@ exports!(
     #[export(11040)]
     fn cuGraphInstantiateWithFlags(out: Out<Handle>, graph: Handle, _flags: u64) -> Status {
         put_with(out, || instantiate(graph))
+    }
+
+    #[export(12000, per_thread = cuGraphInstantiateWithParams_ptsz)]
+    fn cuGraphInstantiateWithParams(out: Out<Handle>, graph: Handle, parameters: Option<&Instantiation>) -> Status {
+        let &Instantiation { flags, upload_stream } = need(parameters)?;
+        let stream = (flags & UPLOAD != 0).then(|| Stream::from_handle(upload_stream)).transpose()?;
+        put_with(out, || {
+            let executable = instantiate(graph)?;
+            stream.map_or(Ok(()), |stream| lock().upload(executable, stream)).and(Ok(executable))
+        })
     }
 
     #[export(10000, per_thread = cuGraphLaunch_ptsz)]
