@@ -2,7 +2,7 @@
 
 cudapool_test_program(preload_cases
   answers.cpp captures.cpp contexts.cpp forks.cpp ipc.cpp kinds.cpp lookups.cpp memory_pools.cpp pointers.cpp
-  pressure.cpp spill.cpp summary.cpp unpooled.cpp)
+  pressure.cpp spill.cpp summary.cpp trusted_streams.cpp unpooled.cpp)
 cudapool_add_cases(preload_cases)
 get_directory_property(cases TESTS)
 set_property(TEST ${cases} APPEND PROPERTY ENVIRONMENT
@@ -84,6 +84,7 @@ endif()
 foreach(program static_runtime shared_runtime)
   if(TARGET ${program})
     preload_script(pools_the_${program} gpu compare.sh ${linear_kinds},array $<TARGET_FILE:${program}>)
+    preload_script(keeps_the_${program}s_results_untraced gpu loading.sh keeps_results_untraced $<TARGET_FILE:${program}>)
   else()
     cudapool_skip_test(preload_pools_the_${program} gpu "nvcc or that CUDA runtime was not found")
   endif()

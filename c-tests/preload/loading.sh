@@ -20,6 +20,13 @@ pools_when_linked_in() {
     same "$(traced device trace.csv)" 3
 }
 
+# compare.sh takes a trace, which turns the tuned path off.
+keeps_results_untraced() {
+    "$1" >plain.txt
+    LD_PRELOAD=$PRELOAD "$1" >pooled.txt || fail "status $? under the preload"
+    diff -U2 plain.txt pooled.txt
+}
+
 finds_the_library_by_a_relative_link() {
     ln -s "$PRELOAD" link.so
     PRELOAD=./link.so pools "$1"

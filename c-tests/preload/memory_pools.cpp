@@ -59,15 +59,6 @@ CASE(preload_serves_each_stream_ordered_call, "sim gpu") {
   check_pool_empties();
 }
 
-CASE(preload_asks_the_driver_once_for_a_stream_ordered_pair, "sim") {
-  cu::open();
-  const cu::Stream stream = new_stream();
-  age(stream);
-  const uint64_t before = sim::calls("*");
-  for (int i = 0; i < 100; i++) OK(cu::MemFreeAsync(take_from(nullptr, 512, stream), stream));
-  CHECK_EQ(sim::calls("*") - before, 100);
-}
-
 CASE(preload_keeps_memory_over_a_synchronise_though_the_figures_fall, "sim gpu") {
   cu::open();
   const cu::Stream stream = new_stream();

@@ -1,6 +1,7 @@
 // A runtime-API program that knows nothing of cudapool. What it prints must not depend on the preload.
 #include <cuda_runtime.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
@@ -101,6 +102,75 @@ void graph(int step) {
   MUST(cudaFree(values));
 }
 
+cudaStream_t new_stream() {
+  cudaStream_t stream;
+  MUST(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
+}
+
+// After this, the pool asks the driver nothing about the stream.
+cudaStream_t warm(cudaStream_t stream) {
+  for (int round = 0; round < 1000; round++) {
+    void *block;
+    MUST(cudaMallocAsync(&block, bytes, stream));
+    MUST(cudaFreeAsync(block, stream));
+  }
+  return stream;
+}
+
+// The new stream is likely to get the handle of the old one, whose late kernel must not reach its block.
+void recycled_stream(int step) {
+  int *freed, *values;
+  const cudaStream_t old = warm(new_stream());
+  MUST(cudaMallocAsync(&freed, bytes, old));
+  MUST(cudaLaunchHostFunc(old, [](void *) { std::this_thread::sleep_for(std::chrono::milliseconds(100)); }, nullptr));
+  ramp<<<64, 64, 0, old>>>(freed, -step);
+  MUST(cudaFreeAsync(freed, old));
+  MUST(cudaStreamDestroy(old));
+
+  const cudaStream_t heir = new_stream();
+  MUST(cudaMallocAsync(&values, bytes, heir));
+  ramp<<<64, 64, 0, heir>>>(values, step);
+  SHOW(sum(values));
+  MUST(cudaFreeAsync(values, heir));
+  MUST(cudaStreamDestroy(heir));
+}
+
+// One warm stream begins a capture and another joins it. The graph must get their allocations and frees as nodes.
+void captured_warm_streams(int step) {
+  int *values, *scratch;
+  cudaEvent_t event;
+  cudaGraph_t captured;
+  cudaGraphExec_t executable;
+  MUST(cudaMalloc(&values, bytes));
+  MUST(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  const auto follow = [&](cudaStream_t waiter, cudaStream_t first) {
+    MUST(cudaEventRecord(event, first));
+    MUST(cudaStreamWaitEvent(waiter, event));
+  };
+  const cudaStream_t origin = new_stream(), branch = new_stream();
+  warm(origin), warm(branch);
+  MUST(cudaStreamBeginCapture(origin, cudaStreamCaptureModeGlobal));
+  for (const cudaStream_t stream : {origin, branch}) {
+    if (stream == branch) follow(branch, origin);
+    MUST(cudaMallocAsync(&scratch, bytes, stream));
+    ramp<<<64, 64, 0, stream>>>(scratch, step++);
+    MUST(cudaMemcpyAsync(values, scratch, bytes, cudaMemcpyDeviceToDevice, stream));
+    MUST(cudaFreeAsync(scratch, stream));
+  }
+  follow(origin, branch);
+  MUST(cudaStreamEndCapture(origin, &captured));
+  size_t nodes = 0;
+  MUST(cudaGraphGetNodes(captured, nullptr, &nodes));
+  SHOW(nodes);
+  MUST(cudaGraphInstantiate(&executable, captured, 0));
+  MUST(cudaGraphLaunch(executable, origin));
+  SHOW(sum(values));
+  MUST(cudaGraphExecDestroy(executable));
+  MUST(cudaGraphDestroy(captured));
+  MUST(cudaFree(values));
+}
+
 void errors() {
   void *block = &block;
   SHOW(cudaMalloc(&block, 0));
@@ -127,6 +197,8 @@ int main() {
     every_kind(round);
     texture(round);
     graph(round);
+    recycled_stream(round);
+    captured_warm_streams(round);
     if (round == 2) MUST(cudaDeviceReset());
   }
   errors();
