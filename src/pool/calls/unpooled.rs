@@ -7,10 +7,12 @@ use crate::observe::Unpooled;
 use crate::options::UNLIMITED;
 use crate::pool::policy::unpooled;
 use crate::pool::registry::accounts;
-use crate::pool::store::budget::{Budget, Charge, Limit};
+use crate::pool::store::budget::{Budget, Charge, Limit, budgets};
 
 fn budget(device: Option<Device>) -> Result<&'static Budget> {
-    accounts::open(account(Kind::Device, device)?)
+    // With no driver call nothing can fail between a reservation and its end, which would lose that room for good.
+    let known = budgets().find(|budget| device.is_some() && budget.account.device() == device);
+    known.map_or_else(|| accounts::open(account(Kind::Device, device)?), Ok)
 }
 
 /// Holds room for `size` more bytes under the limit, and returns how much it holds: nothing if there is no limit.

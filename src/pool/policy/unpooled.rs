@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 
 use once_cell::race::OnceBox;
 
+use super::give_way::spare;
 use super::out_of_memory::blame_limit;
 use super::shrink::{enforce_limits, release_for};
 use crate::base::sync::Mutex;
 use crate::base::{Address, Device, Kind, PerProcess, Result, Size, rank};
 use crate::observe::{Action, Event, Tag, Unpooled, trace};
+use crate::pool::registry::accounts::pools_of;
 use crate::pool::registry::mode;
 use crate::pool::store::budget::{Budget, Charge};
 use crate::pool::thread::local;
@@ -62,8 +64,11 @@ pub fn reserve(budget: &'static Budget, what: Unpooled, size: Size) -> Result<Ch
             break;
         }
         let has_made_room = release_for(budget, size)? || recount(budget, true);
+        pools_of(budget.account).for_each(|pool| _ = pool.returns.wait());
+        // Judged before the try, so that memory which another thread releases meanwhile is seen by one of the two.
+        let is_hopeless = !has_made_room && spare(budget.account, |_| true) == Size::ZERO && !budget.is_changing();
         reserved = budget.reserve(size);
-        if !has_made_room && !budget.is_changing() {
+        if is_hopeless {
             break;
         }
     }
