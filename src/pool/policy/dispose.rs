@@ -61,8 +61,13 @@ pub fn unpark(pool: &Pool) {
         pooled.into_iter().for_each(|block| dispose(block, None));
         drop(returning);
         for block in others {
-            // The driver's free waits for the device, and so may a deleter.
-            if may_wait() { dispose(block, None) } else { pool.lock().parking_mut().add(Parked::ready(block)) }
+            // The driver's free waits for the device, and so may a deleter. After a reset it fails until the next context.
+            let is_early = matches!(block.origin, Origin::Direct) && pool.device.is_some() && pool.context().is_none();
+            if may_wait() && !is_early {
+                dispose(block, None)
+            } else {
+                pool.lock().parking_mut().add(Parked::ready(block))
+            }
         }
         if requeued == 0 {
             break;
