@@ -84,6 +84,8 @@ mod pool;
 mod ranges;
 mod sharing;
 mod source;
+#[cfg(test)]
+mod tests;
 
 pub use api::*;
 pub use base::{Address, Bytes, Code, Device, Error, Kind, Readable, Result};

@@ -11,6 +11,7 @@ use crate::base::socket::Socket;
 
 /// In bytes: room for a path of any length. A longer reply goes in a file, whose descriptor is sent.
 const LONGEST: usize = 8192;
+const LONGEST_FILE: u64 = 1 << 30;
 
 /// What a process is asked. A card is named by its UUID.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,8 +94,17 @@ pub fn receive_reply(socket: &Socket) -> io::Result<Reply> {
     let message = String::from_utf8_lossy(&bytes[..length]);
     let (word, text) = message.split_once(' ').ok_or(ErrorKind::ConnectionReset)?;
     let mut text = text.to_owned();
-    file.map(|file| File::from(file).read_to_string(&mut text)).transpose()?;
+    file.map(|file| read_file(file.into(), &mut text)).transpose()?;
     Ok(if word == "ok" { Ok(text) } else { Err(text) })
+}
+
+/// The descriptor is the other end's choice. A pipe would keep the reader waiting, and a device might never end.
+fn read_file(file: File, text: &mut String) -> io::Result<usize> {
+    let found = file.metadata()?;
+    if !found.is_file() || found.len() > LONGEST_FILE {
+        return Err(ErrorKind::InvalidData.into());
+    }
+    file.take(found.len()).read_to_string(text)
 }
 
 /// What a process has of a card's memory.

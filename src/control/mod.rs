@@ -9,6 +9,8 @@ mod desk;
 mod folder;
 mod message;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 pub use call::Call;
 pub(crate) use desk::{Desk, Listener};

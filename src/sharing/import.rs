@@ -10,6 +10,8 @@ use super::server::this_process;
 use crate::base::{Addr, Code, Device, Error, Result, Size, invalid};
 use crate::driver::{Driver, IpcHandle, OrCount};
 
+const RELEASE_TRIES: u32 = 3;
+
 /// The memory around an imported block.
 pub struct Mapping {
     driver: &'static Driver,
@@ -144,8 +146,8 @@ fn map_page(driver: &Driver, lease: &Lease, number: u64, start: Addr, room: Size
             check_place(Place { offset: Size::ZERO, size }, room)?;
             let page = driver.import_page(descriptor.as_fd())?;
             let mapped = driver.is_host_page(page).and_then(|it| driver.map(start, size, page).map(|()| (size, it)));
-            // The mapping alone keeps it alive.
-            driver.destroy_page(page).or_count();
+            // The mapping alone keeps it alive. A handle that stayed would keep the exporter's memory for good.
+            (0..RELEASE_TRIES).find_map(|_| driver.destroy_page(page).or_count());
             mapped
         }
         (Message::Failed(code), _) => {

@@ -72,7 +72,7 @@ impl Message {
             7 => Self::Closed,
             8 => Self::Freed,
             9 => Self::Unknown,
-            10 => Self::Failed(Code(first as i32)),
+            10 if first as i32 > 0 => Self::Failed(Code(first as i32)),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         };
         Ok((message, descriptor))

@@ -11,6 +11,8 @@ mod import;
 mod link;
 mod message;
 mod server;
+#[cfg(test)]
+mod tests;
 
 pub use export::{Export, Layout};
 pub use handle::Name;
