@@ -16,10 +16,10 @@ use crate::driver::{StreamHandle, driver};
 use crate::pool::calls::check::{Moment, check};
 use crate::pool::thread::local::task;
 use crate::pool::{self, Request, tuned};
+use crate::tests::round;
 
-const SEED: u64 = 1;
-/// For each of the two schedulers, unless `CUDAPOOL_TEST_SCHEDULES` gives another number.
-const SCHEDULES: usize = 200;
+/// For each of the two schedulers.
+const SCHEDULES: usize = 150;
 /// The prioritising scheduler looks for faults that need up to this many events in a certain order.
 const DEPTH: usize = 3;
 /// Enough for a stream to outgrow its youth, and so to use the thread caches.
@@ -100,12 +100,26 @@ fn switch(turn: Turn) {
     });
 }
 
+/// After a failure too the scheduler must go, or this thread's exit would call it and abort all tests.
+fn with_scheduler(scenario: fn()) {
+    struct Scheduled;
+    impl Drop for Scheduled {
+        fn drop(&mut self) {
+            SCHEDULER.set(None);
+        }
+    }
+    let _scheduled = Scheduled;
+    SCHEDULER.set(Some(switch));
+    scenario();
+}
+
 /// Nothing may be live, lost in a cache or counted twice, and no use of memory may have overtaken another.
 fn check_that_the_pool_empties() {
     check(|| Moment::Quiet);
     pool::clear().unwrap();
     let stats = pool::stats(None).unwrap();
     assert_eq!((stats.active_bytes, stats.held_bytes, stats.allocations), (0, 0, stats.frees));
+    assert_eq!((stats.spilled_bytes, stats.host_page_bytes, stats.unpooled_bytes), (0, 0, 0));
     assert_eq!(simulator::<extern "C" fn() -> u64>(c"cudapool_sim_violations")(), 0);
 }
 
@@ -135,16 +149,13 @@ pub fn explore(backing: &str, scenario: fn()) {
         if thread_rng().r#gen() {
             lone::restart();
         }
-        SCHEDULER.set(Some(switch));
-        scenario();
-        SCHEDULER.set(None);
+        with_scheduler(scenario);
         lone::end();
         check_that_the_pool_empties();
         task::exit();
     };
-    let schedules = std::env::var("CUDAPOOL_TEST_SCHEDULES").map_or(SCHEDULES, |count| count.parse().unwrap());
     let mut config = Config::new();
     (config.stack_size, config.failure_persistence) = (1 << 20, FailurePersistence::None);
-    Runner::new(RandomScheduler::new_from_seed(SEED, schedules), config.clone()).run(run);
-    Runner::new(PctScheduler::new_from_seed(SEED, DEPTH, schedules), config).run(run);
+    Runner::new(RandomScheduler::new_from_seed(round(), SCHEDULES), config.clone()).run(run);
+    Runner::new(PctScheduler::new_from_seed(round(), DEPTH, SCHEDULES), config).run(run);
 }

@@ -1,5 +1,9 @@
 //! Races between the pool's threads, under schedules that shuttle chooses.
 
+mod helper;
+mod limits;
+mod reuse;
+
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
