@@ -36,10 +36,13 @@ cudapool_case_program(test_pool
 cudapool_case_program(test_toolkit pool/toolkit.cpp)
 cudapool_case_program(test_tuned_path pool/tuned_path.cpp)
 cudapool_case_program(test_per_thread header/per_thread.cpp)
-cudapool_case_program(test_stress stress/bounds.cpp stress/fault_sweep.cpp stress/races.cpp stress/random.cpp)
-cudapool_test_program(test_shared_card stress/shared_card/soak.cpp control/machine.cpp)
-target_compile_definitions(test_shared_card PRIVATE CLI="${CUDAPOOL_CLI}")
+cudapool_case_program(test_stress
+  control/machine.cpp stress/bounds.cpp stress/fault_sweep.cpp stress/fault_sweep_outside.cpp
+  stress/fuzz_control.cpp stress/fuzz_sharing.cpp stress/races.cpp stress/random.cpp)
+cudapool_test_program(test_shared_card control/machine.cpp stress/shared_card/soak.cpp)
 cudapool_add_cases(test_shared_card)
+set_source_files_properties(control/machine.cpp PROPERTIES COMPILE_DEFINITIONS CLI="${CUDAPOOL_CLI}")
+target_compile_definitions(test_shared_card PRIVATE CLI="${CUDAPOOL_CLI}")
 get_directory_property(slow TESTS)
 list(FILTER slow INCLUDE REGEX "each_call_.*_in_turn|shared_card_soak")
 set_tests_properties(${slow} PROPERTIES TIMEOUT 300)

@@ -7,7 +7,7 @@ cudapool_test_program(differential
 # differential_test(<name> <place> <NAME=value>...): compares a plain run with one that has these variables.
 function(differential_test name place)
   # A seed takes a GPU some seconds, and the simulator a fraction of one.
-  set(seeds_sim 6)
+  set(seeds_sim 5)
   set(seeds_gpu 1)
   set(more_gpu CUDAPOOL_TEST_DRAIN_POOLS=1)
   cudapool_add_test(differential.${name} ON ${place} TIMEOUT 600 ENV SEEDS=${seeds_${place}} ${more_${place}}
@@ -19,14 +19,18 @@ function(differential_preload_tests)
   foreach(place sim gpu)
     differential_test(preload ${place} ${preload})
     differential_test(preload.pages ${place} ${preload} CUDAPOOL_BACKING=pages)
-    # The two rows on pages in the table of docs/preload.md.
-    set_property(TEST ${place}.differential.preload.pages APPEND PROPERTY ENVIRONMENT
-      "IGNORE= decompress=[^ ]*" CUDAPOOL_TEST_PAGES=1)
     differential_test(preload.async_driver ${place} ${preload} CUDAPOOL_ASYNC=driver)
     foreach(mode wait fence driver)
       differential_test(preload.${mode} ${place} ${preload} CUDAPOOL_FREE=${mode})
     endforeach()
   endforeach()
+  differential_test(preload.steered sim ${preload} CUDAPOOL_TEST_STEERING=1)
+  differential_test(preload.spill sim ${preload} CUDAPOOL_BACKING=pages CUDAPOOL_SPILL=1G CUDAPOOL_TEST_SPILL=1)
+  # The two rows on pages in the table of docs/preload.md.
+  set_property(TEST sim.differential.preload.pages gpu.differential.preload.pages sim.differential.preload.spill
+    APPEND PROPERTY ENVIRONMENT "IGNORE= decompress=[^ ]*" CUDAPOOL_TEST_PAGES=1)
+  # Host pages are not made for GPUDirect RDMA.
+  set_property(TEST sim.differential.preload.spill APPEND PROPERTY ENVIRONMENT "IGNORE= (rdma|decompress)=[^ ]*")
 endfunction()
 
 # The program is correct, by the order checker, and prints no host address or id that differs from run to run.

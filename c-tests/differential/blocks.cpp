@@ -36,7 +36,11 @@ static std::string allocate_call(World &world, Block &block) {
     return text("cuMemAllocManaged with flags %u", flags);
   }
   if (block.kind == Kind::stream_ordered) return allocate_from_a_pool(world, block);
+  // With CUDAPOOL_TEST_SPILL, the device seems full to a third of these.
+  const bool spills = getenv("CUDAPOOL_TEST_SPILL") && block.size % 3 == 0;
+  if (spills) OK(pool_set_option("LIMIT", "2M"));
   OK(cu::MemAlloc(out, block.size));
+  if (spills) OK(pool_set_option("LIMIT", "none"));
   return "cuMemAlloc";
 }
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: compare.sh PROGRAM NAME=value...
-# The program must print the same transcript with and without these variables. For a longer search, set
-# CUDAPOOL_TEST_SEEDS (seeds 1 to this) and CUDAPOOL_TEST_STEPS. Text that matches the pattern IGNORE is not compared.
+# The program must print the same transcript with and without these variables. Each CUDAPOOL_TEST_ROUND has seeds of
+# its own: CUDAPOOL_TEST_SEEDS of them, each with CUDAPOOL_TEST_STEPS. Text that matches the pattern IGNORE is not compared.
 program=$(realpath "$1")
 shift
 source "$(dirname "$0")/../preload/common.sh"
@@ -15,7 +15,9 @@ transcript() {
     echo "exit status $status" >>"$1"
 }
 
-for seed in $(seq "${CUDAPOOL_TEST_SEEDS:-${SEEDS:-1}}"); do
+seeds=${CUDAPOOL_TEST_SEEDS:-${SEEDS:-1}}
+last=$((seeds * ${CUDAPOOL_TEST_ROUND:-1}))
+for seed in $(seq $((last - seeds + 1)) $last); do
     transcript plain "$seed"
     [ "$(tail -n 1 plain)" = "exit status 0" ] || fail "seed $seed by itself:"$'\n'"$(tail plain)"
     transcript changed "$seed" "$@"

@@ -7,6 +7,7 @@
 #include "memory_pools.hpp"
 #include "queries.hpp"
 #include "sharing.hpp"
+#include "steering.hpp"
 
 using namespace differential;
 
@@ -64,11 +65,13 @@ const Step &choose(test::Dice &dice) {
 CASE(transcript, "child") {
   World world(test::number_argument(0, 1));
   const uint64_t count = test::number_argument(1, 500);
+  Steering steering(test::number_argument(0, 1));
   open_primary(world);
   open_default_pool(world);
   for (uint64_t number = 1; number <= count; number++) {
     const Step &step = choose(world.dice);
     say("step " + std::to_string(number) + ": " + step.name);
+    steering.before_step();
     step.take(world);
   }
   say("the end");

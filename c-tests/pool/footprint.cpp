@@ -2,6 +2,7 @@
 #include <thread>
 #include <vector>
 
+#include "stress/round.hpp"
 #include "support/all.hpp"
 #include "support/dice.hpp"
 
@@ -26,7 +27,7 @@ static void give_when_idle(cu::Stream stream, void *block) {
 CASE(stream_that_only_frees_caches_little, "sim gpu backings") {
   cu::open();
   const cu::Stream producer = new_stream(), consumer = new_stream();
-  Dice dice(1);
+  Dice dice(test_round());
   void *queue[64] = {};
   for (int step = 0; step < 20000; step++) {
     void *&block = queue[step % 64];

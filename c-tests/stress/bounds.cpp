@@ -1,13 +1,16 @@
 // Seeded random workloads against the bounds that docs/architecture.md states.
 //
 //   test_stress held_memory_is_bounded [WORKLOADS [SEED]]
+//   test_stress spilled_memory_is_bounded [WORKLOADS [SEED]]
 //   test_stress gaps_do_not_refuse_a_request [WORKLOADS [SEED]]
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <random>
 #include <thread>
 #include <vector>
 
+#include "round.hpp"
 #include "support/all.hpp"
 
 namespace {
@@ -119,7 +122,7 @@ class Run {
       else if (load.memory == Memory::arrays)
         OK(pool_array_free(static_cast<cu::Array>(address)));
       else
-        give(address);
+        OK(pool_free(address));
     }
   }
 
@@ -146,9 +149,9 @@ void start_afresh() {
 
 }  // namespace
 
-CASE(held_memory_is_bounded, "sim native recent") {
+CASE(held_memory_is_bounded, "sim preload native recent") {
   cu::open();
-  const uint64_t first = number_argument(1, 1);
+  const uint64_t first = number_argument(1, first_seed(16));
   for (uint64_t seed = first; seed < first + number_argument(0, 16); seed++) {
     const Workload load(seed);
     printf("seed %zu: memory %d, %zu streams, turns of %zu, %zu to %zu bytes\n", size_t(seed), int(load.memory),
@@ -169,13 +172,41 @@ CASE(held_memory_is_bounded, "sim native recent") {
   }
 }
 
+// Each workload runs again with half the device memory that it needs.
+CASE(spilled_memory_is_bounded, "sim native recent") {
+  cu::open();
+  OK(pool_set_option("SPILL", "8G"));
+  const uint64_t first = number_argument(1, first_seed(8));
+  for (uint64_t seed = first; seed < first + number_argument(0, 8); seed++) {
+    Workload load(seed);
+    load.memory = seed % 2 ? Memory::pages : Memory::segments;
+    load.least = std::max(load.least, 64 * KiB), load.most = std::clamp(load.most, 8 * MiB, 32 * MiB);
+    const auto play = [&](size_t limit) {
+      set_limit(POOL_LIMIT_HELD, limit);
+      Run run(load);
+      run.play(1000);
+      const pool_stats_t end = device_stats();
+      run.finish();
+      start_afresh();
+      return end;
+    };
+    const size_t limit = play(POOL_UNLIMITED).peak_active_bytes / 2;
+    const pool_stats_t end = play(limit);
+    printf("seed %zu: %zu MiB of host pages for %zu MiB spilled\n", size_t(seed), size_t(end.host_page_bytes / MiB),
+           size_t(end.peak_spilled_bytes / MiB));
+    CHECK_LE(end.peak_held_bytes, limit);
+    CHECK_GE(end.peak_spilled_bytes, 1);
+    CHECK_LE(end.host_page_bytes, end.peak_spilled_bytes * 1.10 + 64 * MiB);
+  }
+}
+
 // Each round fills the device with blocks of about one size and frees most, so that the few left lie everywhere.
-CASE(gaps_do_not_refuse_a_request, "sim native recent") {
+CASE(gaps_do_not_refuse_a_request, "sim preload native recent") {
   constexpr size_t device = 16 * GiB, granted = device / 100 * 85;
   setenv("CUDAPOOL_SIM_MEMORY", "16G", 1);
   cu::open();
   const cu::Stream stream = new_stream();
-  const uint64_t first = number_argument(1, 1);
+  const uint64_t first = number_argument(1, first_seed(12));
   for (uint64_t seed = first; seed < first + number_argument(0, 12); seed++) {
     Random random(seed);
     const bool on_pages = seed % 2;

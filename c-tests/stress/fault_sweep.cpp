@@ -1,19 +1,7 @@
-// Fails each driver call of a scenario in turn, each time in a new process.
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <vector>
-
-#include "shadow.hpp"
-#include "support/all.hpp"
+// The fault sweep of the pool's own calls.
+#include "sweep.hpp"
 
 namespace {
-
-// The fault strikes once, so a call that it spoils must work when it is made again.
-#define PERSIST(call)                     \
-  do {                                    \
-    if ((call) != POOL_SUCCESS) OK(call); \
-  } while (0)
 
 uint64_t page_moves() {
   pool_stats_t now;
@@ -21,7 +9,7 @@ uint64_t page_moves() {
   return now.page_moves;
 }
 
-class Scenario {
+class Scenario : Steps {
  public:
   void run() {
     every_kind();
@@ -34,31 +22,9 @@ class Scenario {
     PERSIST(pool_clear());
   }
 
-  bool stitched = false;
+  bool has_done_all() const { return stitched; }
 
  private:
-  void *add(const pool_request_t &wanted, cu::Stream stream) {
-    void *block;
-    PERSIST(pool_allocate(&block, &wanted, stream));
-    shadow.claim(block, wanted.size);
-    if (wanted.kind != POOL_KIND_SYSTEM) OK(sim::launch(stream, uintptr_t(block), wanted.size, CUDAPOOL_SIM_WRITE));
-    return block;
-  }
-
-  void *add_on(cu::Stream stream, size_t size) {
-    return add(request(POOL_KIND_DEVICE, size, POOL_STREAM_ORDERED), stream);
-  }
-
-  void drop(void *block) {
-    PERSIST(pool_free(block));
-    shadow.drop(block);
-  }
-
-  void drop_on(cu::Stream stream, void *block) {
-    PERSIST(pool_free_async(block, stream));
-    shadow.drop(block);
-  }
-
   void every_kind() {
     for (pool_kind kind : linear_kinds) {
       drop(add(request(kind, KiB), first));
@@ -149,65 +115,19 @@ class Scenario {
   }
 
   const bool has_host_pages = cu::has_host_pages();
-  const cu::Stream first = new_stream(), second = new_stream();
-  Shadow shadow;
+  bool stitched = false;
 };
-
-constexpr int ran_past_the_last_call = 10;
-
-int run_with_fault(uint64_t nth, int code) {
-  alarm(20);
-  cu::open();
-  sim::pause();
-  Scenario scenario;
-  sim::fail(nullptr, nth, code, 1);
-  scenario.run();
-  const bool struck = sim::clear_faults() > 0;
-  printf("call %lu, %s, failed with %d\n", nth, sim::last_fault(), code);
-
-  CHECK(struck || scenario.stitched);
-
-  scenario.run();
-  check_pool_empties();
-  const cudapool_sim_resources_t left = sim::live();
-  // The pool keeps two one-byte allocations for its waits.
-  CHECK_LE(left.allocations, 2);
-  CHECK_LE(left.device_bytes, 2 * MiB);
-  CHECK_EQ(left.pinned + left.managed + left.arrays, 0);
-  CHECK_EQ(left.handles + left.mappings, 0);
-  CHECK_EQ(sim::violations(), 0);
-  return struck ? 0 : ran_past_the_last_call;
-}
-
-// Every call is tried even after a failure, so that one run shows them all.
-void sweep(int code) {
-  setenv("CUDAPOOL_SIM_MEMORY", "256M", 1);
-  uint64_t nth = 1, failures = 0;
-  for (; failures < 40; nth++) {
-    fflush(stdout);
-    const pid_t child = fork();
-    // _exit drops the child's buffered line, which a failed check would have printed.
-    if (child == 0) _exit(run_with_fault(nth, code));
-    int wait_status;
-    CHECK_EQ(waitpid(child, &wait_status, 0), child);
-    if (WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == ran_past_the_last_call) break;
-    if (wait_status != 0) printf("failure %lu came with a fault in call %lu\n\n", ++failures, nth);
-  }
-  printf("failed each of %lu calls\n", nth - 1);
-  CHECK_EQ(failures, 0);
-  CHECK_GE(nth, 100);
-}
 
 }  // namespace
 
-CASE(each_call_fails_in_turn, "sim native") { sweep(999); }
+CASE(each_call_fails_in_turn, "sim native") { sweep<Scenario>(999); }
 
 CASE(each_call_fails_in_turn_with_fences, "sim native recent") {
   setenv("CUDAPOOL_FREE", "fence", 1);
-  sweep(999);
+  sweep<Scenario>(999);
 }
 
 CASE(each_call_runs_out_of_memory_in_turn, "sim native recent") {
   setenv("CUDAPOOL_FREE", "driver", 1);
-  sweep(POOL_ERROR_OUT_OF_MEMORY);
+  sweep<Scenario>(POOL_ERROR_OUT_OF_MEMORY);
 }

@@ -10,6 +10,8 @@ struct Lane {
   int device;
   cu::Stream stream;
   unsigned generation;
+  // The green context that the stream is of, if any.
+  cu::GreenContext green = nullptr;
 
   bool is_default() const { return !stream || stream == cu::per_thread_stream; }
 };
@@ -24,13 +26,31 @@ class Lanes {
       const cu::Stream stream = index == 0 ? nullptr : index == 1 ? cu::per_thread_stream : new_stream();
       lanes[device][index] = {device, stream, ++generations};
     }
+    int version;
+    OK(cu::DriverGetVersion(&version));
+    if (device == 0 && version >= 12040) open_green();
+  }
+
+  // All work must have finished.
+  void reset(int device, bool is_announced) {
+    if (lanes[device][green_index].green) close_green();
+    const auto end = [](void *device) { return cu::DevicePrimaryCtxReset(*static_cast<int *>(device)); };
+    OK(is_announced ? pool_context_end(nullptr, device, end, &device) : end(&device));
+    open(device);
   }
 
   Lane &at(int device, int index) { return lanes[device][index]; }
 
   void make_current(int device) { OK(cu::CtxSetCurrent(contexts[device])); }
 
+  void enter_green(const Lane &lane) {
+    cu::Context context;
+    OK(cu::CtxFromGreenCtx(&context, lane.green));
+    OK(cu::CtxSetCurrent(context));
+  }
+
   void replace(Lane &lane) {
+    if (lane.green) return close_green(), open_green();
     make_current(lane.device);
     OK(cu::StreamDestroy(lane.stream));
     lane = {lane.device, new_stream(), ++generations};
@@ -56,6 +76,25 @@ class Lanes {
   }
 
  private:
+  static constexpr int green_index = per_device - 1;
+
+  void open_green() {
+    Lane &lane = lanes[0][green_index];
+    if (!lane.green) OK(cu::StreamDestroy(lane.stream));
+    lane.green = cu::new_green_context();
+    enter_green(lane);
+    lane.stream = new_stream(), lane.generation = ++generations;
+    make_current(0);
+  }
+
+  void close_green() {
+    const Lane &lane = lanes[0][green_index];
+    make_current(0);
+    OK(cu::StreamSynchronize(lane.stream));
+    OK(cu::StreamDestroy(lane.stream));
+    OK(cu::GreenCtxDestroy(lane.green));
+  }
+
   cu::Context contexts[devices];
   Lane lanes[devices][per_device];
   unsigned generations = 0;

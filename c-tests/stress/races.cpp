@@ -3,6 +3,7 @@
 #include <thread>
 #include <vector>
 
+#include "round.hpp"
 #include "shadow.hpp"
 #include "support/all.hpp"
 #include "support/dice.hpp"
@@ -77,8 +78,8 @@ void work(Yard &yard, cu::Stream own, Dice dice, uint64_t operations) {
 
 }  // namespace
 
-CASE(races, "sim backings frees native") {
-  const uint64_t operations = number_argument(0, 8000), seed = number_argument(1, 1);
+CASE(races, "sim backings frees preload native") {
+  const uint64_t operations = number_argument(0, 8000), seed = number_argument(1, test_round());
   const cu::Context context = cu::open();
   sim::pause();
   set_limit(POOL_LIMIT_HELD, limit);

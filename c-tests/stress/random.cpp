@@ -6,10 +6,15 @@
 #include <vector>
 
 #include "lanes.hpp"
+#include "loans.hpp"
 #include "mirrors.hpp"
+#include "own_helper.hpp"
+#include "round.hpp"
 #include "shadow.hpp"
 #include "support/dice.hpp"
 #include "support/graph.hpp"
+#include "support/memory_pools.hpp"
+#include "unpooled.hpp"
 
 namespace {
 
@@ -22,6 +27,8 @@ struct Block {
   // Where its last use is queued. If that stream has gone, only a waiting free is right.
   Lane *lane;
   unsigned generation;
+  // It came from the preload's cuMemAllocAsync, and counts in a memory pool.
+  bool marked = false;
 
   bool has_stream() const { return lane->generation == generation; }
   bool on_gpu() const { return kind != POOL_KIND_SYSTEM && kind != POOL_KIND_ARRAY; }
@@ -43,7 +50,14 @@ struct Graph {
 class Walk {
  public:
   Walk(uint64_t operations, uint32_t seed) : operations(operations), dice(seed) {
+    // Only when asked may the helper act, or a seed would not repeat its run.
+    OK(pool_set_option("IDLE", "0"));
+    OK(pool_set_option("CONTROL", "1"));
+    // Work runs only when something waits for it, which is the worst case for reuse.
+    sim::pause();
     for (int device = 0; device < devices; device++) lanes.open(device);
+    // The helper starts with the first pool.
+    give(take(1));
     OK(pool_group_create(&group, POOL_UNLIMITED));
     OK(pool_arena_create(&arena));
   }
@@ -59,8 +73,8 @@ class Walk {
     empty_pool();
     OK(pool_group_destroy(group));
     OK(pool_arena_destroy(arena));
-    printf("%lu operations, %lu refused for lack of memory, %lu host pages made\n", done, refused,
-           device_stats(0).host_pages_made + device_stats(1).host_pages_made);
+    printf("%lu operations, %lu refused for lack of memory, %lu loans, %lu host pages made\n", done, refused,
+           loans.made, device_stats(0).host_pages_made + device_stats(1).host_pages_made);
   }
 
   void run_stitches() {
@@ -75,8 +89,10 @@ class Walk {
 
  private:
   void choose_settings() {
-    OK(pool_set_option("FREE", dice.pick({"wait", "fence", "driver"})));
-    OK(pool_set_option("BACKING", dice.pick({"auto", "auto", "segments", "pages"})));
+    OK(pool_set_option("FREE", dice.pick({"auto", "wait", "fence", "driver"})));
+    const std::string backing = dice.pick({"auto", "auto", "segments", "pages"});
+    OK(pool_set_option("BACKING", backing.c_str()));
+    driver_serves_async = backing == "segments";
     OK(pool_set_option("SLACK", dice.pick({"0%", "3%", "50%"})));
     OK(pool_set_option("SPILL", cu::has_host_pages() ? dice.pick({"0", "0", "16M", "256M"}) : "0"));
     for (int device = 0; device < devices; device++) {
@@ -109,6 +125,7 @@ class Walk {
 
   void step() {
     if (dice.one_in(12 * calm)) return disturb();
+    if (dice.one_in(150 * calm)) return reach_outside();
     if (dice.one_in(2) && blocks.size() < most_blocks) return add_block();
     if (blocks.empty()) return;
     std::swap(blocks[dice.below(blocks.size())], blocks.back());
@@ -166,7 +183,10 @@ class Walk {
   Lane &any_lane(int device) { return lanes.at(device, dice.one_in(2) ? 2 : dice.below(Lanes::per_device)); }
 
   // An explicit stream names its own device, whichever is current.
-  void prepare_call(const Lane &lane) { lanes.make_current(lane.is_default() ? lane.device : dice.below(devices)); }
+  void prepare_call(const Lane &lane) {
+    if (lane.green && dice.one_in(2)) return lanes.enter_green(lane);
+    lanes.make_current(lane.is_default() ? lane.device : dice.below(devices));
+  }
 
   // Idle memory is never the reason for a refusal, so emptying the cache cannot help.
   template <class Call>
@@ -200,6 +220,7 @@ class Walk {
     const pool_tensor_desc_t tensor = {POOL_ELEMENT_UINT8, 1, &wanted.size, 0, 0, {}};
     const bool scoped = !plain && dice.one_in(3), grouped = !plain && kind != POOL_KIND_ARRAY && dice.one_in(4);
 
+    if (preloaded() && plain && ordered && dice.one_in(2)) return add_marked(wanted, lane);
     if (ordered && kind == POOL_KIND_DEVICE)
       prepare_call(lane);
     else
@@ -216,6 +237,15 @@ class Walk {
     });
     if (scoped) OK(pool_scope_pop());
     if (got) accept(address, wanted, grouped, lane);
+  }
+
+  void add_marked(const pool_request_t &wanted, Lane &lane) {
+    if (driver_serves_async) return;
+    prepare_call(lane);
+    void *address;
+    if (!granted([&] { return cu::MemAllocAsync(&address, wanted.size, lane.stream); })) return;
+    accept(address, wanted, false, lane);
+    blocks.back().marked = true;
   }
 
   void accept(void *address, const pool_request_t &wanted, bool grouped, Lane &lane) {
@@ -237,6 +267,8 @@ class Walk {
     const bool zeros_pending = wanted.flags & POOL_ZERO && wanted.flags & POOL_STREAM_ORDERED;
     if (block.kind != POOL_KIND_DEVICE && !zeros_pending) OK(sim::host_access(address, block.size, CUDAPOOL_SIM_WRITE));
     lanes.access(lane, address, block.size, CUDAPOOL_SIM_WRITE);
+    if (block.kind == POOL_KIND_DEVICE && !(wanted.flags & POOL_ZERO))
+      loans.check_is_not_lent(address, wanted.size, lane.stream);
     if (wanted.flags & POOL_ZERO && dice.one_in(calm)) {
       CHECK(holds(address, 0, wanted.size, lane.stream));
       fill(address, 0xff, wanted.size, lane.stream);
@@ -258,6 +290,7 @@ class Walk {
         OK(pool_record_stream(block.address, to.stream));
         return lanes.access(to, block.address, block.size, CUDAPOOL_SIM_READ);
       case 2:
+        if (block.marked) return;
         block.references++;
         OK(pool_retain(block.address));
         return;
@@ -285,12 +318,65 @@ class Walk {
     const cu::Stream stream = block.lane->stream;
     if (block.kind == POOL_KIND_ARRAY)
       OK(waiting ? pool_array_free(array) : pool_array_free_async(array, stream));
+    else if (block.marked)
+      free_marked(block, waiting);
     else
       OK(waiting ? pool_free(block.address) : pool_free_async(block.address, stream));
     if (--block.references > 0) return;
     shadow.drop(block.address);
     if (dice.one_in(50)) INVALID(pool_free(block.address));
     blocks.pop_back();
+  }
+
+  void free_marked(const Block &block, bool waiting) {
+    if (!waiting) {
+      OK(cu::MemFreeAsync(block.address, block.lane->stream));
+      return;
+    }
+    // cuMemFree of such a block waits for nothing.
+    lanes.make_current(block.lane->device);
+    synchronize();
+    OK(cu::MemFree(block.address));
+  }
+
+  // What involves another process, the helper thread, or memory that the pool only counts.
+  void reach_outside() {
+    lanes.make_current(0);
+    const size_t choice = dice.below(8);
+    if (choice < 1)
+      ask_helper(
+          dice.pick({"trim", "trim", "reading", "snapshot", "set SLACK=1%", "set CACHE_LIMIT=8M", "set LIMIT=200M"}));
+    else if (choice < 3)
+      change_unpooled();
+    else if (choice < 4)
+      loans.borrow(dice);
+    else if (choice < 5)
+      loans.end_one(dice);
+    // From the first export on no free is a fence, so exports begin late.
+    else if (done > operations / 2)
+      lend_some();
+  }
+
+  // The helper waits until it sees the work finish, which under the preload it cannot with FREE=driver.
+  void ask_helper(const char *request) {
+    if (preloaded()) OK(pool_set_option("FREE", "auto"));
+    sim::resume();
+    CHECK_EQ(ask_own_helper(request).find("ok "), 0);
+    sim::pause();
+  }
+
+  void change_unpooled() {
+    if (!preloaded()) return;
+    unpooled.keep_at_most(dice.below(4));
+    const int device = dice.below(devices);
+    const size_t size = (1 + dice.below(16)) * 2 * MiB;
+    granted([&] { return unpooled.add(device, size); });
+  }
+
+  void lend_some() {
+    for (const Block &block : blocks)
+      if (block.kind == POOL_KIND_DEVICE && block.lane->device == 0 && dice.below(blocks.size()) < 8)
+        loans.lend(dice, block.address, block.asked_size);
   }
 
   void disturb() {
@@ -413,13 +499,14 @@ class Walk {
 
   void audit() {
     finish_work();
-    uint64_t bytes[devices] = {}, count[devices] = {}, named = 0, grouped = 0;
+    uint64_t bytes[devices] = {}, count[devices] = {}, marked[devices] = {}, named = 0, grouped = 0;
     for (const Block &block : blocks) {
       if (block.named) named += block.asked_size;
       if (block.grouped) grouped += block.asked_size;
       if (block.kind != POOL_KIND_DEVICE && block.kind != POOL_KIND_ARRAY) continue;
       bytes[block.lane->device] += block.size;
       count[block.lane->device]++;
+      if (block.marked) marked[block.lane->device] += block.asked_size;
     }
     for (int device = 0; device < devices; device++) {
       const pool_stats_t now = device_stats(device);
@@ -429,6 +516,8 @@ class Walk {
       CHECK_EQ(now.held_bytes, now.active_bytes + now.cached_bytes);
       CHECK_LE(now.held_bytes, now.peak_held_bytes);
       CHECK_EQ(now.graph_bytes, 0);
+      CHECK_EQ(now.unpooled_bytes, unpooled.bytes_on(device));
+      if (preloaded()) CHECK_EQ(figure(default_pool(device), cu::used), marked[device]);
     }
     pool_usage_t usage;
     OK(pool_name_usage("named", &usage));
@@ -440,11 +529,12 @@ class Walk {
   void empty_pool() {
     finish_work();
     while (!blocks.empty()) free_last(dice.one_in(2));
+    loans.end_all(dice);
+    unpooled.keep_at_most(0);
     if (dice.one_in(4)) {
       const int device = dice.below(devices);
       finish_work();
-      OK(cu::DevicePrimaryCtxReset(device));
-      lanes.open(device);
+      lanes.reset(device, dice.one_in(2));
     }
     for (int device = 0; device < devices; device++) {
       lanes.make_current(device);
@@ -452,12 +542,16 @@ class Walk {
     }
     const cudapool_sim_resources_t left = sim::live();
     CHECK_LE(left.allocations, 2 * devices);
-    CHECK_EQ(left.pinned + left.managed + left.arrays + left.handles + left.mappings, 0);
+    CHECK_EQ(left.pinned + left.managed + left.arrays + left.handles + left.mappings + left.imports, 0);
     CHECK_LE(left.events, 5000);
   }
 
   const uint64_t operations;
   Dice dice;
+  Machine machine;
+  Partner partner;
+  Loans loans{partner};
+  Unpooled unpooled;
   Lanes lanes;
   Shadow shadow;
   Mirrors mirrors;
@@ -468,24 +562,22 @@ class Walk {
   uint64_t done = 0, refused = 0;
   size_t most_blocks = 0, calm = 1;
   unsigned largest_power = 20;
-  bool graph_destroyed = false;
+  bool graph_destroyed = false, driver_serves_async = false;
 };
 
 void prepare_driver() {
   cu::want_two_devices();
   setenv("CUDAPOOL_SIM_MEMORY", "1G", 1);
-  // Work runs only when something waits for it, which is the worst case for reuse.
-  sim::pause();
 }
 
 }  // namespace
 
 CASE(random_stitches, "sim frees native") {
   prepare_driver();
-  Walk(UINT64_MAX, number_argument(0, 1)).run_stitches();
+  Walk(UINT64_MAX, number_argument(0, test_round())).run_stitches();
 }
 
-CASE(random, "sim native") {
+CASE(random, "sim preload native") {
   prepare_driver();
-  Walk(number_argument(0, 50'000), number_argument(1, 1)).run();
+  Walk(number_argument(0, 50'000), number_argument(1, test_round())).run();
 }
