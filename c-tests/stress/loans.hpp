@@ -12,10 +12,12 @@ class Loans {
 
   // The block must be live, and of device 0. It may be freed while it is lent.
   void lend(Dice &dice, void *block, size_t size) {
+    const void *const segment = query(block).segment;
+    const bool is_uncached = getenv("CUDAPOOL_DISABLE");
     // The driver keeps a freed allocation's bytes for an importer only if that fills its 2 MiB.
-    if (size < 2 * MiB && query(block).segment == block) return;
-    // With no cache, a stream-ordered block is the driver's own, which cannot be exported.
-    if (getenv("CUDAPOOL_DISABLE") && !query(block).segment) return;
+    if (size < 2 * MiB && (segment == block || is_uncached)) return;
+    // A stream-ordered block is then the driver's own, which cannot be exported.
+    if (is_uncached && !segment) return;
     if (loans.size() == most) end_one(dice);
     Partner::Handle handle = {dice.one_in(2), {}};
     OK(handle.name(block));

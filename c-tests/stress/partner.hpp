@@ -65,5 +65,6 @@ class Partner {
       static_cast<Order *>(mmap(nullptr, sizeof(Order), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 
  public:
-  Process process{{"CUDAPOOL_CONTROL=0", "CUDAPOOL_DEBUG=0", "CUDAPOOL_DISABLE=0", "CUDAPOOL_EXCLUSIVE=0"}};
+  Process process{{"CUDAPOOL_CONTROL=0", "CUDAPOOL_DEBUG=0", "CUDAPOOL_DISABLE=0", "CUDAPOOL_EXCLUSIVE=0",
+                   "CUDAPOOL_SIM_MEMORY=80G"}};
 };
