@@ -805,7 +805,7 @@ pool_status pool_group_destroy(struct pool_group_t *group);
 pool_status pool_group_destroy_async(struct pool_group_t *group, struct CUstream_st *stream);
 
 /**
- * Promises that the pool is told of every capture, new context, peer, and end of a stream or context from now on, through
+ * Promises that the pool is told of every capture, new context, peer, advice, and end of a stream or context from now on, through
  * the `pool_hook_*` calls, `pool_context_end` and `pool_context_add`. `CUDAPOOL_FREE=auto` then takes the faster wait, and
  * a stream-ordered call need not ask the driver about its stream.
  */
@@ -815,6 +815,12 @@ void pool_hook_watch(void);
  * Comes before a stream or a green context is destroyed, and after a stream is created: a handle may then mean another stream.
  */
 void pool_hook_streams_change(void);
+
+/**
+ * Comes before each call that gives advice on managed memory, or attaches it to a stream. Until the first, a managed block
+ * is used again with nothing to take back.
+ */
+void pool_hook_advise(void);
 
 /**
  * Makes a new context known. Unlike after `pool_context_add`, frees in other contexts do not wait for it.

@@ -77,6 +77,58 @@ CASE(idle_pages_are_stitched_with_their_pending_work, "sim gpu") {
   CHECK_LE(device_stats().peak_held_bytes, 540 * MiB);
 }
 
+// Replaces a buffer by one that is 2% larger, again and again, and returns how often.
+template <class Take, class Give>
+static uint64_t grow_a_buffer(cu::Stream stream, Take take, Give give) {
+  char *buffer = nullptr;
+  uint64_t steps = 0;
+  for (size_t size = 32 * MiB, last = 0; size < 512 * MiB; last = size, size += size / 50, steps++) {
+    char *larger = static_cast<char *>(take(size));
+    for (size_t offset : {size_t{0}, size / 2, size - KiB}) fill(larger + offset, int(steps), KiB, stream);
+    if (buffer)
+      for (size_t offset : {size_t{0}, last / 2, last - KiB})
+        CHECK(holds(buffer + offset, int(steps - 1), KiB, stream));
+    give(std::exchange(buffer, larger));
+  }
+  give(buffer);
+  return steps;
+}
+
+CASE(growing_buffer_maps_only_what_it_adds, "sim gpu") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  const uint64_t steps = grow_a_buffer(
+      stream, [&](size_t size) { return take_on(stream, size); }, [&](void *block) { give_on(stream, block); });
+  CHECK_GE(device_stats().page_moves, 1);
+  CHECK_LE(device_stats().page_moves, 4 * steps);
+  check_pool_empties();
+}
+
+CASE(growing_buffer_gets_segments_with_headroom, "sim gpu preload") {
+  cu::open();
+  const uint64_t steps =
+      grow_a_buffer(cu::legacy_stream, [](size_t size) { return take(size); }, [](void *block) { give(block); });
+  CHECK_LE(device_stats().driver_allocations, steps / 2);
+}
+
+CASE(failure_to_lengthen_a_stitch_loses_nothing, "sim") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  uint64_t failures = 0, calls = 0;
+  const auto take_despite_a_fault = [&](size_t size) {
+    void *block;
+    sim::fail("cuMemSetAccess", 1 + calls++ % 2, POOL_ERROR_INVALID_VALUE, 1);
+    const pool_status status = pool_malloc_async(&block, size, stream);
+    sim::clear_faults();
+    failures += status != POOL_SUCCESS;
+    return status == POOL_SUCCESS ? block : take_on(stream, size);
+  };
+  grow_a_buffer(stream, take_despite_a_fault, [&](void *block) { give_on(stream, block); });
+  CHECK_GE(failures, 20);
+  check_pool_empties();
+  CHECK_EQ(sim::live().handles, 0);
+}
+
 CASE(stitching_does_not_wait, "sim gpu") {
   cu::open();
   const cu::Stream gated = new_stream();

@@ -147,6 +147,23 @@ CASE(second_thread_joins_a_busy_one, "child") {
   CHECK_EQ(stats.held_bytes, 0);
 }
 
+// Each pause of the second thread is long enough for the first to win the lone mode back.
+CASE(lone_mode_changes_hands_again_and_again, "sim gpu native") {
+  const cu::Stream streams[] = {warm_stream(), warm_stream()};
+  std::atomic<int> rounds{0};
+  std::thread second([&] {
+    OK(pool_context_add(nullptr));
+    for (int awaited = 1; awaited <= 64; awaited *= 2) {
+      while (rounds < 4 * awaited) std::this_thread::yield();
+      run_pairs(streams[1]);
+    }
+  });
+  for (; rounds <= 256; rounds++) run_pairs(streams[0]);
+  second.join();
+  CHECK_EQ(device_stats().allocations, (4 + 257 + 7) * 1000);
+  check_pool_empties();
+}
+
 CASE(lone_thread_hands_over_safely, "sim gpu native") {
   cu::open();
   for (int process = 0; process < (cu::simulated() ? 30 : 3); process++) run_case("second_thread_joins_a_busy_one");

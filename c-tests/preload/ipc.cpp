@@ -83,6 +83,22 @@ CASE(preload_exports_a_stitched_block, "sim gpu") {
   for (int i : {1, 3, 5}) CHECK(holds(parts[i], 1, 16 * MiB));
 }
 
+CASE(preload_keeps_an_exported_stream_ordered_block_after_a_plain_free, "sim recent") {
+  cu::open();
+  Importer importer;
+  void *block;
+  OK(cu::MemAllocAsync(&block, 4 * MiB, nullptr));
+  fill(block, 2, 4 * MiB);
+  synchronize();
+  cu::IpcHandle handle;
+  OK(pool_ipc_get_mem_handle(&handle, block));
+  void *opened = importer.open(handle);
+  OK(cu::MemFree(block));
+  OK(pool_clear());
+  CHECK(keeps_a_block_for_an_importer());
+  CHECK(importer.finds(opened, 2, 4 * MiB));
+}
+
 CASE(preload_counts_the_opens_of_each_block, "sim gpu backings") {
   cu::open();
   Importer importer;

@@ -52,6 +52,21 @@ CASE(preload_pools_every_kind, "sim gpu") {
   check_pool_empties();
 }
 
+CASE(preload_resets_managed_blocks_only_in_a_program_that_attaches_or_advises, "sim") {
+  constexpr unsigned global = 1, host = 2;
+  cu::open();
+  const auto resets_in_a_reuse = [&] {
+    const uint64_t before = sim::calls("cuStreamAttachMemAsync");
+    OK(cu::MemFree(made_by("cuMemAllocManaged", KiB, global)));
+    return sim::calls("cuStreamAttachMemAsync") - before;
+  };
+  for (int round = 0; round < 3; round++) CHECK_EQ(resets_in_a_reuse(), 0);
+  void *block = made_by("cuMemAllocManaged", KiB, global);
+  OK(cu::call("cuStreamAttachMemAsync", new_stream(), block, size_t{0}, host));
+  OK(cu::MemFree(block));
+  CHECK_EQ(resets_in_a_reuse(), 1);
+}
+
 CASE(preload_leaves_the_rest_to_the_driver, "sim gpu") {
   cu::open();
   give(take(KiB));

@@ -44,7 +44,7 @@ pub struct pool_pointee_t {
     pub reserved: [c_int; 4],
 }
 
-/// Promises that the pool is told of every capture, new context, peer, and end of a stream or context from now on, through
+/// Promises that the pool is told of every capture, new context, peer, advice, and end of a stream or context from now on, through
 /// the `pool_hook_*` calls, `pool_context_end` and `pool_context_add`. `CUDAPOOL_FREE=auto` then takes the faster wait, and
 /// a stream-ordered call need not ask the driver about its stream.
 #[unsafe(no_mangle)]
@@ -56,6 +56,13 @@ pub extern "C" fn pool_hook_watch() {
 #[unsafe(no_mangle)]
 pub extern "C" fn pool_hook_streams_change() {
     pool::begin_epoch();
+}
+
+/// Comes before each call that gives advice on managed memory, or attaches it to a stream. Until the first, a managed block
+/// is used again with nothing to take back.
+#[unsafe(no_mangle)]
+pub extern "C" fn pool_hook_advise() {
+    pool::note_advice();
 }
 
 /// Makes a new context known. Unlike after `pool_context_add`, frees in other contexts do not wait for it.

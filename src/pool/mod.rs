@@ -66,6 +66,7 @@ pub use order::epoch::begin_epoch;
 pub use order::gate::{capture_begin, capture_end};
 pub use order::launches::{launch_begin, launch_end};
 pub use policy::unpooled::recount_with as recount_unpooled_with;
+pub use registry::mode::note_advice;
 pub use store::block::Deleter;
 pub use store::budget::Limit;
 pub use thread::local::pop_scope;

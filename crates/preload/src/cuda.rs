@@ -167,6 +167,7 @@ pub struct MemoryPool(pub usize);
 
 /// `CUmemLocation`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Location {
     pub kind: c_uint,
     pub id: c_int,

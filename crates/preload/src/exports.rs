@@ -3,15 +3,15 @@
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
 use crate::cuda::{
-    AllocationProperties, Array3dDescriptor, ArrayDescriptor, Device, IpcHandle, MemoryPool, PoolProperties, Ptr,
-    Status, Stream,
+    AllocationProperties, Array3dDescriptor, ArrayDescriptor, Device, IpcHandle, Location, MemoryPool, PoolProperties,
+    Ptr, Status, Stream,
 };
 use crate::driver::{Symbol, call};
 use crate::linking::entry::patchable_jump;
 use crate::linking::proc_address;
 use crate::memory_pool::{allocate as ordered, calls as memory_pool};
 use crate::unpooled::{arrays, graphs, mappings};
-use crate::{allocate, capture, context, free, ipc, launch, pointer, pressure, stream};
+use crate::{allocate, capture, context, free, ipc, launch, managed, pointer, pressure, stream};
 
 pub struct Hook {
     pub real: &'static Symbol,
@@ -86,6 +86,11 @@ hooks! {
         => allocate::array(out, descriptor.as_ref().map(Into::into));
     [cuArray3DCreate_v2](out: *mut Ptr, descriptor: *const Array3dDescriptor)
         => allocate::array(out, descriptor.as_ref().copied());
+
+    [cuMemAdvise](ptr: Ptr, size: usize, advice: c_int, device: Device) => managed::advise();
+    [cuMemAdvise_v2](ptr: Ptr, size: usize, advice: c_int, location: Location) => managed::advise();
+    [cuStreamAttachMemAsync, cuStreamAttachMemAsync_ptsz](stream: Stream, ptr: Ptr, size: usize, flags: c_uint)
+        => managed::advise();
 
     [cuMemFree_v2](ptr: Ptr) => free::device(ptr);
     [cuMemFreeAsync](ptr: Ptr, stream: Stream) => free::on_stream(ptr, stream);

@@ -28,6 +28,7 @@ mod ipc;
 mod launch;
 mod linking;
 mod loader;
+mod managed;
 mod memory_pool;
 #[path = "../../../src/options/off.rs"]
 mod off;

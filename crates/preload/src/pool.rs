@@ -188,6 +188,7 @@ functions! {
     capture_end: extern "C" fn() -> Status,
     hook_watch: extern "C" fn() -> (),
     hook_streams_change: extern "C" fn() -> (),
+    hook_advise: extern "C" fn() -> (),
     hook_launch_begin: extern "C" fn() -> (),
     hook_launch_end: extern "C" fn() -> (),
     hook_capture_begin: unsafe extern "C" fn(Stream) -> Status,

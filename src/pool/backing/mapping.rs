@@ -106,10 +106,13 @@ impl<'a> Mapper<'a> {
         Ok(pages)
     }
 
-    /// Maps pages at a second, new address, and returns that reservation.
+    /// Maps pages at a second, new address, and returns that reservation. It has room for as many again, if there are addresses.
     pub fn map_again(&mut self, pages: &[Page]) -> Result<(Addr, Size)> {
-        let size = pages.iter().map(|page| page.size).sum();
-        let start = driver()?.reserve_addresses(size).inspect_err(|_| self.note_lack_of_addresses())?;
+        let (driver, least) = (driver()?, pages.iter().map(|page| page.size).sum::<Size>());
+        let reserve = |size| driver.reserve_addresses(size).map(|start| (start, size));
+        let (start, size) = reserve(least * 2)
+            .or_else(|error| if error.is_out_of_memory() { reserve(least) } else { Err(error) })
+            .inspect_err(|_| self.note_lack_of_addresses())?;
         self.map(start, pages).map(|()| (start, size)).inspect_err(|_| self.undo([Leftover::Reservation(start, size)]))
     }
 

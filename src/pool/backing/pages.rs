@@ -1,7 +1,9 @@
 //! Growth of the pages backing: in place where the slack permits, and otherwise by stitching idle pages together.
 
+use std::collections::BTreeSet;
+
 use super::mapping::Mapper;
-use crate::base::{Kind, Result, Size};
+use crate::base::{Addr, Kind, Result, Size};
 use crate::driver::PAGE_GRAIN;
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::{Block, Need, Obtained, Origin};
@@ -18,8 +20,10 @@ use crate::source::Source;
 /// start small, and grow with the pool and the request. Under a limit they stay a small share of it.
 pub const LARGEST_PAGE: Size = Size::mib(32);
 const PAGES_PER_POOL: u64 = 512;
-const PAGES_PER_REQUEST: u64 = 8;
+const PAGES_PER_REQUEST: u64 = 2;
 const PAGES_PER_LIMIT: u64 = 768;
+/// The heap of large blocks grows by this much at least, if the slack allows.
+const LEAST_STEP: Size = Size::mib(8);
 /// Unless memory is short or the pool is this far past its slack, a stitch is only for a block this large. It must save
 /// this share of the block.
 const EXCESS_FOR_ANY_STITCH: Size = Size::mib(16);
@@ -34,6 +38,8 @@ enum Step {
     /// Map pages of this size all over this former hole.
     Extend(NodeId, Size),
     Stitch(Vec<Page>, Vec<NodeId>),
+    /// Add these pages to the stitch at this address, which is live again.
+    Lengthen(Addr, Vec<Page>),
 }
 
 pub fn grow(pool: &Pool, need: &Need, heap: HeapId, fit: Fit) -> Result<Obtained> {
@@ -48,6 +54,7 @@ pub fn grow(pool: &Pool, need: &Need, heap: HeapId, fit: Fit) -> Result<Obtained
                 is_miss = true;
             }
             Step::Stitch(pages, nodes) => return stitch(&mut mapper, need, heap, pages, nodes).map(Obtained::miss),
+            Step::Lengthen(start, pages) => return lengthen(&mut mapper, need, start, pages).map(Obtained::miss),
         }
     }
 }
@@ -63,7 +70,8 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
     let excess = state.excess(Kind::Device, need.size);
     let spare = if fit == Fit::Roomy { allowed.min(budget.room()) } else { Size::ZERO };
     let leeway = Leeway::new(budget.capacity(), state.heaps()[id].extents.risk());
-    let heap = state.heap_mut(id);
+    let (_, heaps, stitches) = state.parts();
+    let heap = &mut heaps[id];
     let mut best = heap.best_hole(need.lane(), need.size);
     let open =
         best.map_or(Some(need.size), |(missing, hole)| (heap.ranges[hole].least == Size::ZERO).then_some(missing));
@@ -76,30 +84,44 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
     let may_stitch = fit == Fit::Tight || need.size >= SMALLEST_STITCH || excess > EXCESS_FOR_ANY_STITCH;
     if missing > spare && id.is_large() && may_stitch {
         let vacancies = Vacancies::of(heap, need.lane(), need.size);
-        let (pages, idle) = enough_of(vacancies.pages(heap), need.size);
+        let stem = stitches.to_lengthen(&vacancies, need.size);
+        let (mut pages, idle) = enough_of(after(stem, vacancies.pages(heap)), need.size);
+        let stem = stem.filter(|stem| idle <= stem.reserved).map(|stem| (stem.start, stem.pages.len()));
         let lacking = need.size.saturating_sub(idle).round_up(PAGE_GRAIN);
         let saved = missing.saturating_sub(lacking.max(spare));
         if fit == Fit::Tight || saved >= need.size / STITCHED_PER_SAVED {
-            match vacancies.take(heap, &pages, need.size) {
-                Some(nodes) => return Step::Stitch(pages, nodes),
+            match (vacancies.take(heap, &pages, need.size), stem) {
+                (Some(nodes), Some((start, mapped))) => {
+                    stitches.at(start).state = Use::Live(nodes);
+                    return Step::Lengthen(start, pages.split_off(mapped));
+                }
+                (Some(nodes), None) => return Step::Stitch(pages, nodes),
                 // Map only what the idle pages lack. The next step stitches them all.
-                None => missing = missing.min(lacking),
+                (None, _) => missing = missing.min(lacking),
             }
         }
     }
 
     let largest = LARGEST_PAGE.min(budget.most_held() / PAGES_PER_LIMIT);
     let page_size = |size: Size| size.min(largest).round_down(PAGE_GRAIN).max(PAGE_GRAIN);
-    let step = page_size(held / PAGES_PER_POOL);
+    let step = page_size((held / PAGES_PER_POOL).max(if id.is_large() { LEAST_STEP } else { PAGE_GRAIN }));
     let roomy = missing.round_up(step);
     let size = if roomy <= spare.min(heap.ranges[hole].size) { roomy } else { missing };
-    Step::Extend(heap.ranges.take_front(hole, size), step.max(page_size(need.size / PAGES_PER_REQUEST)))
+    let for_request = need.size.round_up(PAGE_GRAIN).min(LARGEST_PAGE / 2).max(need.size / PAGES_PER_REQUEST);
+    Step::Extend(heap.ranges.take_front(hole, size), step.max(page_size(for_request)))
+}
+
+/// The pages of `stem`, and then the other `idle` ones.
+fn after(stem: Option<&Stitch>, idle: Vec<Page>) -> impl Iterator<Item = Page> {
+    let first = stem.map_or(&[][..], |stem| &stem.pages);
+    let homes: BTreeSet<_> = first.iter().map(|page| page.home).collect();
+    first.iter().copied().chain(idle.into_iter().filter(move |page| !homes.contains(&page.home)))
 }
 
 /// The first pages that together hold `size`, or all if they do not; and their total size.
-fn enough_of(pages: Vec<Page>, size: Size) -> (Vec<Page>, Size) {
+fn enough_of(pages: impl Iterator<Item = Page>, size: Size) -> (Vec<Page>, Size) {
     let mut total = Size::ZERO;
-    let enough = pages.into_iter().take_while(|page| (total < size).then(|| total += page.size).is_some()).collect();
+    let enough = pages.take_while(|page| (total < size).then(|| total += page.size).is_some()).collect();
     (enough, total)
 }
 
@@ -142,4 +164,20 @@ fn stitch(mapper: &mut Mapper, need: &Need, heap: HeapId, pages: Vec<Page>, node
     state.note_stitch(need.size);
     state.stitches_mut().add(Stitch { start, reserved, pages, state: Use::Live(nodes), graphs: Vec::new() });
     Ok(Block { pool: pool.id, source: Source::Pages, address: start, size: need.size, origin: Origin::Stitched })
+}
+
+fn lengthen(mapper: &mut Mapper, need: &Need, start: Addr, pages: Vec<Page>) -> Result<Block> {
+    let pool = mapper.pool;
+    let block =
+        Block { pool: pool.id, source: Source::Pages, address: start, size: need.size, origin: Origin::Stitched };
+    let end = start + pool.lock().stitches_mut().at(start).size();
+    // Pages that were cut off its end may not be unmapped yet.
+    mapper.undo([]);
+    let mapped = mapper.map(end, &pages);
+    let mut state = lock_to_count(pool);
+    mapped.inspect_err(|_| state.put(&block, need.stream.map(|(stream, _)| stream)))?;
+    state.counters(Kind::Device).page_moves += pages.len() as u64;
+    state.note_stitch(need.size);
+    state.stitches_mut().at(start).pages.extend(pages);
+    Ok(block)
 }

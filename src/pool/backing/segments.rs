@@ -1,6 +1,6 @@
 //! Growth by segments: driver allocations that are cut into blocks.
 
-use crate::base::{Result, Size};
+use crate::base::{Kind, Result, Size};
 use crate::pool::registry::pool::Pool;
 use crate::pool::store::block::{Block, Need};
 use crate::pool::store::extents::Extent;
@@ -12,6 +12,7 @@ use crate::ranges::Lane;
 
 /// The driver hands out device memory in multiples of this.
 const SEGMENT_GRAIN: Size = Size::mib(2);
+const BLOCK_PER_HEADROOM: u64 = 11;
 
 fn segment_size(block: Size, heap: HeapId, fit: Fit) -> Size {
     match fit {
@@ -26,7 +27,10 @@ fn segment_size(block: Size, heap: HeapId, fit: Fit) -> Size {
 }
 
 pub fn grow(pool: &Pool, need: &Need, heap: HeapId, fit: Fit) -> Result<Block> {
-    let (budget, size) = (pool.budget(need.kind()), segment_size(need.size, heap, fit));
+    // Otherwise a buffer that keeps growing would cost what it does without the pool, and the pool's own work on top.
+    let has_headroom = fit == Fit::Roomy && need.kind() == Kind::Device && pool.lock().expects_larger(Kind::Device);
+    let block = if has_headroom { need.size + need.size / BLOCK_PER_HEADROOM } else { need.size };
+    let (budget, size) = (pool.budget(need.kind()), segment_size(block, heap, fit));
     let (start, charge) = budget.spend(size, || need.source.allocate(size))?;
     let mut state = lock_to_count(pool);
     let leeway = Leeway::new(budget.capacity(), state.heap_mut(heap).extents.risk());

@@ -153,14 +153,14 @@ pub fn exchange(mapper: &mut Mapper, context: &Context, spill: &Spill, most: Siz
 
 /// Fills a page that is not mapped yet with what lies at its home now.
 fn copy_into(mapper: &mut Mapper, context: &Context, page: Page) -> Result<()> {
-    let (aside, size) = mapper.map_again(&[page])?;
+    let (aside, reserved) = mapper.map_again(&[page])?;
     // SAFETY: both ranges are mapped until the copy has finished, and nobody else knows the page.
-    let copied = context.run_now(|stream| unsafe { context.driver.copy(aside, page.home, size, stream) });
+    let copied = context.run_now(|stream| unsafe { context.driver.copy(aside, page.home, page.size, stream) });
     if copied.is_err() {
         // The copy may have been queued all the same.
         mapper.pool.progress.wait().or_count();
     }
-    mapper.undo([Leftover::Mapping(aside, size), Leftover::Reservation(aside, size)]);
+    mapper.undo([Leftover::Mapping(aside, page.size), Leftover::Reservation(aside, reserved)]);
     copied
 }
 

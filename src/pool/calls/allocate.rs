@@ -21,6 +21,7 @@ use crate::pool::policy::out_of_memory::explain;
 use crate::pool::policy::recycle::abandon;
 use crate::pool::policy::scratch::{Scratch, arena_for};
 use crate::pool::policy::{spill, unpooled};
+use crate::pool::registry::mode;
 use crate::pool::registry::pool::Pool;
 use crate::pool::registry::pools::pool_by_id;
 use crate::pool::store::arenas::ArenaId;
@@ -222,6 +223,7 @@ fn prepare(pool: &Pool, Obtained { block, is_miss }: &Obtained, address: Addr, r
     let context = pool.context();
     if let (Source::Managed(flags), Origin::Whole, Some(context), false) =
         (block.source, &block.origin, &context, is_miss)
+        && mode::may_have_advised()
     {
         context.run_now(|stream| context.driver.reset_managed(block.address, block.size, flags, stream))?;
     }

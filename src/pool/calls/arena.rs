@@ -26,6 +26,6 @@ pub fn use_arena(arena: Option<&Arena>, stream: StreamHandle) -> Result<()> {
     let graph = order.graph().ok_or_else(|| invalid("the stream is not capturing: begin the capture first"))?;
     let id = arena.map_or(ArenaId::Own(graph.capture), |arena| ArenaId::Shared(arena.0));
     let mut state = pool.lock();
-    let (arenas, heaps, _) = state.scratch_parts();
+    let (arenas, heaps, _) = state.parts();
     arenas.choose(heaps, graph.capture, id)
 }

@@ -56,7 +56,7 @@ pub fn capture_end() -> Result<()> {
 }
 
 pub fn may_be_capturing() -> bool {
-    GATE.get().captures.load(SeqCst) != 0 || !knows_of_captures()
+    GATE.get().captures.load(SeqCst) != 0 || !hears_of_all()
 }
 
 pub fn note_watched() {
@@ -76,6 +76,11 @@ pub fn knows_of_captures() -> bool {
         FreeMode::Driver => false,
     };
     is_promised && !HAS_BROKEN_ONE.load(Relaxed)
+}
+
+/// Whether the pool is watched, with no sign that a part of the program goes round the preload.
+pub fn hears_of_all() -> bool {
+    is_watched() && knows_of_captures()
 }
 
 /// Whether it may also record a context's event for calls that use only pages. `FREE=fence` does not promise that.

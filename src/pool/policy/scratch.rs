@@ -38,7 +38,7 @@ pub fn arena_for(pool: &Pool, need: &Need, graph: &Graph) -> Option<ArenaId> {
     let may_be_scratch = !need.watched && !need.kind().host_can_touch();
     may_be_scratch.then(|| {
         let mut state = pool.lock();
-        let (arenas, heaps, _) = state.scratch_parts();
+        let (arenas, heaps, _) = state.parts();
         arenas.current(heaps, graph.capture)
     })
 }
@@ -169,7 +169,7 @@ impl<'a> Scratch<'a> {
         let (mut mapper, mut is_miss) = (Mapper::lock(self.pool), false);
         loop {
             let mut state = self.pool.lock();
-            let (arenas, heaps, stitches) = state.scratch_parts();
+            let (arenas, heaps, stitches) = state.parts();
             let Some(mut usable) = arenas.usable(heaps, self.site) else { return Ok(Enlarged::Outgrown(Size::ZERO)) };
             let (step, mark) = (joining::next_step(&mut usable, stitches, heap, need.size), usable.mark.clone());
             drop(state);
@@ -226,7 +226,7 @@ impl<'a> Scratch<'a> {
     /// Orders the branch behind the others that have freed memory, and takes that over. It says whether there was any.
     fn borrow_from_siblings(&self) -> Result<bool> {
         let mut state = self.pool.lock();
-        let (arenas, heaps, _) = state.scratch_parts();
+        let (arenas, heaps, _) = state.parts();
         let (pieces, marks): (Vec<_>, Vec<_>) = arenas.take_from_siblings(heaps, self.site).into_iter().unzip();
         drop(state);
         let pieces = pieces.concat();

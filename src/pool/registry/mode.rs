@@ -4,12 +4,14 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
 
 use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::pool::order::epoch::begin_epoch;
+use crate::pool::order::gate;
 use crate::pool::store::budget::budgets;
 use crate::{observe, options};
 
 static GENERATION: AtomicU64 = AtomicU64::new(1);
 static CONTEXTS: AtomicUsize = AtomicUsize::new(0);
 static HAS_EXPORTED: AtomicBool = AtomicBool::new(false);
+static HAS_ADVISED: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// Rises with each change of the settings. A thread leaves the tuned path until it has looked at them again.
@@ -58,6 +60,15 @@ pub fn has_exported() -> bool {
 
 pub fn note_export() {
     HAS_EXPORTED.store(true, Relaxed);
+}
+
+/// Whether a managed block may have advice or an attachment that its next owner must not inherit.
+pub fn may_have_advised() -> bool {
+    !gate::hears_of_all() || HAS_ADVISED.load(Relaxed)
+}
+
+pub fn note_advice() {
+    HAS_ADVISED.store(true, Relaxed);
 }
 
 /// Once the process exits, CUDA may be half torn down, so frees leak rather than call it.

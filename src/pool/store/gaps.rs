@@ -9,7 +9,7 @@ const CAPACITY_PER_RISK: u64 = 10;
 /// Beyond that share, a block spans at least this many pages, and so leaves about an eighth of its size in the two at its ends.
 const PAGES_PER_BLOCK: u64 = 8;
 /// Each size of page has reservations of its own, which admit only such blocks.
-const GUARDED_PAGES: [Size; 2] = [Size::mib(32), Size::mib(8)];
+const GUARDED_PAGES: [Size; 4] = [Size::mib(32), Size::mib(16), Size::mib(8), Size::mib(4)];
 
 /// The share of the device that the active bytes of a crowded pool have reached.
 const CROWDED: f64 = 0.4;

@@ -294,6 +294,11 @@ impl State {
         }
     }
 
+    /// Whether the next request that makes the pool grow is likely to be a little larger than the last.
+    pub fn expects_larger(&self, kind: Kind) -> bool {
+        self.slacks[kind as usize].expects_larger()
+    }
+
     /// The peak of active device memory since the last call.
     pub fn take_recent_peak(&mut self) -> Size {
         self.merge_threads();
@@ -440,7 +445,7 @@ impl State {
     }
 
     /// The arenas, and what their memory lies in.
-    pub fn scratch_parts(&mut self) -> (&mut Arenas, &mut Heaps, &mut Stitches) {
+    pub fn parts(&mut self) -> (&mut Arenas, &mut Heaps, &mut Stitches) {
         (&mut self.arenas, &mut self.heaps, &mut self.stitches)
     }
 

@@ -30,7 +30,7 @@ pub enum Use {
 }
 
 pub struct Stitch {
-    /// A reservation of its own.
+    /// A reservation of its own, with room for more pages.
     pub start: Addr,
     pub reserved: Size,
     /// In the order in which they are mapped from `start` on.
@@ -100,6 +100,11 @@ impl Vacancies {
         pages
     }
 
+    fn has_all_of(&self, page: &Page) -> bool {
+        let above = self.0.partition_point(|range| range.0 <= page.home);
+        above.checked_sub(1).is_some_and(|at| page.home + page.size <= self.0[at].1)
+    }
+
     /// Takes the homes of the first `size` bytes of `pages` out of the heap, if they are all vacant.
     pub fn take(&self, heap: &mut Heap, pages: &[Page], size: Size) -> Option<Vec<NodeId>> {
         let (mut parts, mut left) = (Vec::<(Addr, Size, usize)>::new(), size);
@@ -152,10 +157,21 @@ impl Stitches {
         })
     }
 
+    /// The longest idle stitch that lacks only further pages to hold `size`. A buffer that keeps growing finds its own.
+    pub fn to_lengthen(&self, vacancies: &Vacancies, size: Size) -> Option<&Stitch> {
+        let idle = self.0.iter().filter(|stitch| matches!(stitch.state, Use::Idle(..)) && stitch.reserved >= size);
+        let vacant = idle.filter(|stitch| stitch.pages.iter().all(|page| vacancies.has_all_of(page)));
+        vacant.filter(|stitch| stitch.size() < size).max_by_key(|stitch| stitch.size())
+    }
+
+    /// The stitch at `start`, which must be listed.
+    pub fn at(&mut self, start: Addr) -> &mut Stitch {
+        self.0.iter_mut().find(|stitch| stitch.start == start).expect("the stitch is listed")
+    }
+
     /// Ends the block at `start`, and gives the ranges that go back to the heap.
     pub fn dissolve(&mut self, start: Addr, stream: Option<&Arc<Stream>>, tick: Tick) -> Vec<NodeId> {
-        let stitch = self.0.iter_mut().find(|stitch| stitch.start == start).expect("a live stitch is listed");
-        match std::mem::replace(&mut stitch.state, Use::Idle(tick, stream.cloned())) {
+        match std::mem::replace(&mut self.at(start).state, Use::Idle(tick, stream.cloned())) {
             Use::Live(nodes) => nodes,
             Use::Idle(..) => unreachable!("a block is freed once"),
         }
