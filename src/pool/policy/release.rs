@@ -87,9 +87,6 @@ fn release_allocation(pool: &Pool, victim: Victim) -> Result<Size> {
         pool.lock().releasable().restore(victim);
         return fate.map(|_| Size::ZERO);
     }
-    if let Victim::Extent(heap, lifted) = victim {
-        pool.lock().heap_mut(heap).ranges.remove_span(lifted.node);
-    }
     whole::let_go(&block, 1);
     Ok(block.size)
 }

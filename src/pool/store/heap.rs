@@ -63,7 +63,9 @@ impl HeapId {
 /// An idle extent that has been taken out of its heap, to be given back or restored.
 #[derive(Clone, Copy)]
 pub struct Lifted {
+    /// Only a page keeps it. The driver may give a segment's addresses to a new one before its release has ended.
     pub node: NodeId,
+    pub least: Size,
     pub start: Addr,
     pub extent: Extent,
     pub lane: Lane,
@@ -168,14 +170,20 @@ impl Heap {
             id = self.ranges[node].before;
             self.extents.remove(start);
             self.idle.remove(start);
-            Lifted { node, start, extent, lane: free.lane, tick: free.tick }
+            if extent.page.is_none() {
+                self.ranges.remove_span(node);
+            }
+            Lifted { node, least: free.least, start, extent, lane: free.lane, tick: free.tick }
         };
         chosen.into_iter().map(lift).collect()
     }
 
     pub fn restore(&mut self, lifted: Lifted) {
         self.extents.insert(lifted.start, lifted.extent);
-        self.ranges.put(lifted.node, lifted.lane, lifted.tick);
+        let is_page = lifted.extent.page.is_some();
+        let node =
+            if is_page { lifted.node } else { self.ranges.add_span(lifted.start, lifted.extent.size, lifted.least) };
+        self.ranges.put(node, lifted.lane, lifted.tick);
     }
 
     /// Panics unless the idle extents are those that a fresh look finds.

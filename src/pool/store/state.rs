@@ -278,8 +278,8 @@ impl State {
     pub fn note_release(&mut self, victim: &Victim) {
         let ghost = match *victim {
             Victim::Extent(_, Lifted { extent: Extent { page: Some(_), .. }, .. }) => return,
-            Victim::Extent(heap, Lifted { node, extent, .. }) => {
-                Ghost { source: heap.source(), least: self.heaps[heap].ranges[node].least, size: extent.size }
+            Victim::Extent(heap, Lifted { least, extent, .. }) => {
+                Ghost { source: heap.source(), least, size: extent.size }
             }
             Victim::Whole(whole, _) => Ghost { source: whole.source, least: whole.least_served(), size: whole.size },
         };

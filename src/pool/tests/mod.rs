@@ -2,4 +2,5 @@
 
 mod bookkeeping;
 mod harness;
+mod heap;
 mod interleavings;
