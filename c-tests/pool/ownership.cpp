@@ -241,7 +241,7 @@ CASE(pages_are_shareable_as_far_as_the_device_allows, "sim") {
   cu::open();
   for (int refusals : {0, 1, 2}) {
     if (refusals) sim::fail("cuMemCreate", 1, POOL_ERROR_NOT_SUPPORTED, refusals);
-    void *block = take_on(nullptr, 2 * MiB);
+    void *block = take_on(nullptr, 8 * MiB);
     CHECK_EQ(has(rdma_capable, block), refusals < 1);
     CHECK_EQ(has(handle_types, block), refusals < 2);
     pool_ipc_handle_t handle;

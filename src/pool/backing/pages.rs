@@ -6,24 +6,24 @@ use super::mapping::Mapper;
 use crate::base::{Addr, Kind, Result, Size};
 use crate::driver::PAGE_GRAIN;
 use crate::pool::registry::pool::Pool;
-use crate::pool::store::block::{Block, Need, Obtained, Origin};
+use crate::pool::store::block::{Block, Need, Obtained};
 use crate::pool::store::extents::Extent;
 use crate::pool::store::gaps::Leeway;
 use crate::pool::store::heap::HeapId;
 use crate::pool::store::slack::Fit;
 use crate::pool::store::stitches::{Page, Stitch, Use, Vacancies};
 use crate::pool::thread::local::lock_to_count;
-use crate::ranges::{Effort, Lane, NodeId, Tick};
-use crate::source::Source;
+use crate::ranges::{Effort, LARGEST_SMALL, Lane, NodeId, Tick};
 
 /// A mapping costs the same whatever its size, but a partly live page can be neither stitched nor given back. So pages
 /// start small, and grow with the pool and the request. Under a limit they stay a small share of it.
 pub const LARGEST_PAGE: Size = Size::mib(32);
 const PAGES_PER_POOL: u64 = 512;
-const PAGES_PER_REQUEST: u64 = 2;
 const PAGES_PER_LIMIT: u64 = 768;
 /// The heap of large blocks grows by this much at least, if the slack allows.
 const LEAST_STEP: Size = Size::mib(8);
+/// A graph keeps what it takes, so its pages are small enough to be stitched with little left over.
+const PAGES_PER_CAPTURED_REQUEST: u64 = 8;
 /// Unless memory is short or the pool is this far past its slack, a stitch is only for a block this large. It must save
 /// this share of the block.
 const EXCESS_FOR_ANY_STITCH: Size = Size::mib(16);
@@ -102,13 +102,23 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
         }
     }
 
-    let largest = LARGEST_PAGE.min(budget.most_held() / PAGES_PER_LIMIT);
-    let page_size = |size: Size| size.min(largest).round_down(PAGE_GRAIN).max(PAGE_GRAIN);
-    let step = page_size((held / PAGES_PER_POOL).max(if id.is_large() { LEAST_STEP } else { PAGE_GRAIN }));
+    let (step, page_size) = steps_for(need, held, budget.most_held());
     let roomy = missing.round_up(step);
     let size = if roomy <= spare.min(heap.ranges[hole].size) { roomy } else { missing };
-    let for_request = need.size.round_up(PAGE_GRAIN).min(LARGEST_PAGE / 2).max(need.size / PAGES_PER_REQUEST);
-    Step::Extend(heap.ranges.take_front(hole, size), step.max(page_size(for_request)))
+    Step::Extend(heap.ranges.take_front(hole, size), page_size)
+}
+
+/// In what steps a pool that holds `held` under `limit` should grow for a need, and with pages of what size.
+fn steps_for(need: &Need, held: Size, limit: Size) -> (Size, Size) {
+    let largest = LARGEST_PAGE.min(limit / PAGES_PER_LIMIT);
+    let as_page = |size: Size| size.min(largest).round_down(PAGE_GRAIN).max(PAGE_GRAIN);
+    let (least_step, for_request) = if need.capturing || need.size <= LARGEST_SMALL {
+        (PAGE_GRAIN, need.size / PAGES_PER_CAPTURED_REQUEST)
+    } else {
+        (LEAST_STEP, need.size.round_up(PAGE_GRAIN).min(LARGEST_PAGE / 2).max(need.size / 2))
+    };
+    let step = as_page((held / PAGES_PER_POOL).max(least_step));
+    (step, step.max(as_page(for_request)))
 }
 
 /// The pages of `stem`, and then the other `idle` ones.
@@ -163,13 +173,12 @@ fn stitch(mapper: &mut Mapper, need: &Need, heap: HeapId, pages: Vec<Page>, node
     state.counters(Kind::Device).page_moves += pages.len() as u64;
     state.note_stitch(need.size);
     state.stitches_mut().add(Stitch { start, reserved, pages, state: Use::Live(nodes), graphs: Vec::new() });
-    Ok(Block { pool: pool.id, source: Source::Pages, address: start, size: need.size, origin: Origin::Stitched })
+    Ok(Block::stitched(pool.id, start, need.size))
 }
 
 fn lengthen(mapper: &mut Mapper, need: &Need, start: Addr, pages: Vec<Page>) -> Result<Block> {
     let pool = mapper.pool;
-    let block =
-        Block { pool: pool.id, source: Source::Pages, address: start, size: need.size, origin: Origin::Stitched };
+    let block = Block::stitched(pool.id, start, need.size);
     let end = start + pool.lock().stitches_mut().at(start).size();
     // Pages that were cut off its end may not be unmapped yet.
     mapper.undo([]);

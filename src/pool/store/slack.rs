@@ -109,7 +109,12 @@ impl Slack {
             self.earned_by_ghosts = (self.earned_by_ghosts + need.size).min(Self::ceilings(peak).1);
         }
         let last = std::mem::replace(&mut self.last_growth, need.size);
-        self.rises = if last < need.size && need.size < last + last / 2 { self.rises.saturating_add(1) } else { 0 };
+        self.rises = match need.size {
+            // Rounding makes some steps equal.
+            size if size == last => self.rises.saturating_sub(1),
+            size if (last..last + last / 2).contains(&size) => (self.rises + 1).min(RISES_OF_A_GROWING_BUFFER + 2),
+            _ => 0,
+        };
         self.growths = (self.growths + 1) % GROWTHS_PER_DECAY;
         if self.growths != 0 {
             return Decay::NotYet;
