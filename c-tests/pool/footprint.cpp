@@ -162,6 +162,19 @@ CASE(large_free_on_a_recycled_handle_is_not_stranded, "sim") {
   CHECK_LE(device_stats().peak_held_bytes, GiB + 64 * MiB);
 }
 
+// The small free joins two ranges that events cover, and the stream then falls silent.
+CASE(free_between_covered_ranges_strands_neither, "sim") {
+  cu::open();
+  const cu::Stream first = new_stream(), second = new_stream();
+  for (int count = 0; count < 300; count++) give_on(first, take_on(first, KiB));
+  void *const below = take_on(first, 512 * MiB), *const between = take_on(first, 2 * MiB);
+  void *const above = take_on(first, 512 * MiB);
+  for (void *block : {below, above, between}) give_on(first, block);
+  synchronize();
+  take_on(second, GiB);
+  CHECK_LE(device_stats().peak_held_bytes, GiB + 64 * MiB);
+}
+
 CASE(block_that_a_dead_stream_used_is_reused, "sim gpu preload recent") {
   if (!preloaded()) OK(pool_set_option("FREE", "wait"));
   cu::open();

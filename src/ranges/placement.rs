@@ -145,11 +145,13 @@ impl Ranges {
     }
 
     /// Likewise for a block that a caller has just freed, so that `tick` is the latest.
+    ///
+    /// It returns whether more than the block may have become uncovered: of two covered neighbours, only one stays a core.
     #[inline(always)]
-    pub fn put_freed(&mut self, id: NodeId, lane: Lane, tick: Tick) {
+    pub fn put_freed(&mut self, id: NodeId, lane: Lane, tick: Tick) -> bool {
         let Some(bins) = self.lanes.get_mut(lane.0 as usize) else {
             self.put(id, lane, tick);
-            return;
+            return false;
         };
         let mut nodes = self.nodes.table();
         let Node { before, after, size, .. } = nodes[id];
@@ -162,12 +164,13 @@ impl Ranges {
             if changes_a_core {
                 let merging = bins.cover.merging;
                 self.put_joining(id, lane, tick, merging);
-                return;
+                return true;
             }
             bins.cover.uncovered += size;
             self.uncovered += size;
         }
         self.journal.note(merge(&mut nodes, bins, id, lane, tick, joins));
+        false
     }
 
     #[inline(never)]

@@ -18,12 +18,12 @@ use crate::ranges::{Effort, LARGEST_SMALL, Lane, NodeId, Tick};
 /// A mapping costs the same whatever its size, but a partly live page can be neither stitched nor given back. So pages
 /// start small, and grow with the pool and the request. Under a limit they stay a small share of it.
 pub const LARGEST_PAGE: Size = Size::mib(32);
-const PAGES_PER_POOL: u64 = 512;
+const PAGES_PER_POOL: u64 = 128;
+const PAGES_PER_REQUEST: u64 = 8;
 const PAGES_PER_LIMIT: u64 = 768;
-/// The heap of large blocks grows by this much at least, if the slack allows.
-const LEAST_STEP: Size = Size::mib(8);
-/// A graph keeps what it takes, so its pages are small enough to be stitched with little left over.
-const PAGES_PER_CAPTURED_REQUEST: u64 = 8;
+/// A pool below this size is within the slack's floor whatever becomes of its pages, so they can be larger.
+const STARTING: Size = Size::mib(48);
+const FIRST_STEP: Size = Size::mib(8);
 /// Unless memory is short or the pool is this far past its slack, a stitch is only for a block this large. It must save
 /// this share of the block.
 const EXCESS_FOR_ANY_STITCH: Size = Size::mib(16);
@@ -112,13 +112,10 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
 fn steps_for(need: &Need, held: Size, limit: Size) -> (Size, Size) {
     let largest = LARGEST_PAGE.min(limit / PAGES_PER_LIMIT);
     let as_page = |size: Size| size.min(largest).round_down(PAGE_GRAIN).max(PAGE_GRAIN);
-    let (least_step, for_request) = if need.capturing || need.size <= LARGEST_SMALL {
-        (PAGE_GRAIN, need.size / PAGES_PER_CAPTURED_REQUEST)
-    } else {
-        (LEAST_STEP, need.size.round_up(PAGE_GRAIN).min(LARGEST_PAGE / 2).max(need.size / 2))
-    };
-    let step = as_page((held / PAGES_PER_POOL).max(least_step));
-    (step, step.max(as_page(for_request)))
+    // A graph keeps what it takes, so a capture adds no more than it needs.
+    let is_starting = held < STARTING && need.size > LARGEST_SMALL && !need.capturing;
+    let step = as_page(if is_starting { FIRST_STEP } else { held / PAGES_PER_POOL });
+    (step, step.max(as_page(need.size / PAGES_PER_REQUEST)))
 }
 
 /// The pages of `stem`, and then the other `idle` ones.

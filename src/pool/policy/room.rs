@@ -15,15 +15,14 @@ use crate::source::Source;
 
 /// Less idle memory than this is not worth a look at the device, nor the driver's time.
 const WORTH_RELEASING: Size = Size::mib(16);
-/// That many growths of 2 MiB add up to the slack's floor.
-const SMALL_GROWTHS_PER_RELEASE: usize = 32;
 
 /// How much of the `excess` should go now.
 fn due(state: &State, need: &Need, excess: Size) -> Size {
     let Some(small) = need.heap().filter(|heap| !heap.is_large()) else { return excess };
     // One growth for small blocks adds too little to be worth upsetting the places of the large ones.
-    let is_due = (state.heaps()[small].extents.len() + 1).is_multiple_of(SMALL_GROWTHS_PER_RELEASE);
-    if is_due { excess.min(FLOOR) } else { Size::ZERO }
+    // Growths are of 2 MiB. Segments have a wider bound than pages, and cost more to give back.
+    let (growths, most) = if need.source == Source::Pages { (4, WORTH_RELEASING) } else { (32, FLOOR) };
+    if (state.heaps()[small].extents.len() + 1).is_multiple_of(growths) { excess.min(most) } else { Size::ZERO }
 }
 
 /// Releases idle memory that `need` cannot use. Looking at the device may turn up a block after all.

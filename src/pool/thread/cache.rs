@@ -254,8 +254,9 @@ impl ThreadCache {
         let freed = if ranges.would_need_cover(self.lane, size) {
             rarely();
             Freed::Withheld(node)
+        } else if ranges.put_freed(node, self.lane, tick) && ranges.needs_cover(self.lane) {
+            Freed::PastBound
         } else {
-            ranges.put_freed(node, self.lane, tick);
             Freed::Quietly
         };
         self.unlock_pool(state);
