@@ -1,4 +1,6 @@
 // What each FREE mode makes the host wait for.
+#include <thread>
+
 #include "support/all.hpp"
 
 static void check_free_waits(void *block, void (*free)(void *)) {
@@ -56,6 +58,27 @@ CASE(fence_lets_the_host_run_on, "sim gpu backings recent") {
   CHECK_EQ(cu::StreamQuery(other), cu::not_ready);
   gate.open();
   CHECK(holds(block, 2, KiB, other));
+}
+
+CASE(threads_that_keep_freeing_in_turn_wait_and_do_not_fence, "sim recent") {
+  OK(pool_set_option("FREE", "fence"));
+  const cu::Context context = cu::open();
+  const auto fences_in = [&](int frees, bool alternates) {
+    const uint64_t before = sim::calls("cuCtxWaitEvent");
+    for (int count = 0; count < frees; count++) {
+      void *block = take(KiB);
+      const auto free_it = [&] {
+        OK(cu::CtxSetCurrent(context));
+        give(block);
+      };
+      alternates &&count % 2 ? std::thread(free_it).join() : free_it();
+    }
+    return sim::calls("cuCtxWaitEvent") - before;
+  };
+  CHECK_EQ(fences_in(100, false), 100);
+  CHECK_EQ(fences_in(100, true), 9);
+  fences_in(200, false);
+  CHECK_EQ(fences_in(100, false), 100);
 }
 
 CASE(host_visible_frees_wait_in_every_mode, "sim gpu frees preload") {

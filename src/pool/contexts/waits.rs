@@ -27,7 +27,9 @@ pub fn wait_to_free(pool: &Pool, context: &Context, source: Source, address: Add
         && others == 0
         && !debug::was_on()
         && !mode::has_exported()
-        && context.driver.has_context_events();
+        && context.driver.has_context_events()
+        // A fence makes each stream wait for all others, where a wait holds up only its own thread.
+        && !pool.progress.fencers.take_turn();
     match may_fence.then(|| pool.progress.fence(context)).flatten() {
         Some(fenced) => fenced.map(|()| Waiter::Gpu),
         None => pool.progress.wait_as_free(context).map(|()| Waiter::Host),

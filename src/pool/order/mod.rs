@@ -1,5 +1,6 @@
 //! What is known of the GPU's progress: contexts, streams, graphs, and the ways to wait for them.
 
+pub mod company;
 pub mod context;
 pub mod door;
 pub mod epoch;

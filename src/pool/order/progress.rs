@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
+use super::company::Company;
 use super::context::Context;
 use super::gate::{Calls, knows_of_captures, may_probe, unless_capturing};
 use super::launches;
@@ -37,6 +38,8 @@ pub struct Progress {
     /// While these two differ, clean memory is safe for the GPU to reuse, but not safe to unmap.
     fences: AtomicU64,
     fences_finished: AtomicU64,
+    /// The threads whose frees could make fences.
+    pub fencers: Company,
     /// So many of the process's announced launches came before work that has finished.
     launches_finished: AtomicU64,
     /// An event behind all the context's work, which `probe` has not yet seen to finish.
@@ -55,7 +58,8 @@ struct Queued {
 impl Progress {
     pub fn new(pool: PoolId) -> Self {
         let (calls, context, clock, finished, fences, fences_finished, launches_finished, probe) = Default::default();
-        Self { pool, calls, context, clock, finished, fences, fences_finished, launches_finished, probe }
+        let fencers = Company::default();
+        Self { pool, calls, context, clock, finished, fences, fences_finished, fencers, launches_finished, probe }
     }
 
     pub fn context(&self) -> Option<Arc<Context>> {
