@@ -73,7 +73,7 @@ target_compile_definitions(test_c99 PRIVATE PROJECT_VERSION="${PROJECT_VERSION}"
 target_link_libraries(test_c99 PRIVATE cudapool::cudapool)
 cudapool_add_test(c99 ON sim gpu COMMAND test_c99)
 
-# Only built: docs/traces.md tells readers to run it.
+# Only built: docs/report.md tells readers to run it.
 cudapool_test_program(example_train ../examples/report/train.c NO_SUPPORT)
 target_link_libraries(example_train PRIVATE cudapool::cudapool)
 
