@@ -112,9 +112,12 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
 fn steps_for(need: &Need, held: Size, limit: Size) -> (Size, Size) {
     let largest = LARGEST_PAGE.min(limit / PAGES_PER_LIMIT);
     let as_page = |size: Size| size.min(largest).round_down(PAGE_GRAIN).max(PAGE_GRAIN);
-    // A graph keeps what it takes, so a capture adds no more than it needs.
-    let is_starting = held < STARTING && need.size > LARGEST_SMALL && !need.capturing;
-    let step = as_page(if is_starting { FIRST_STEP } else { held / PAGES_PER_POOL });
+    let step = as_page(match need {
+        // A graph keeps what it takes, so a capture adds less that it does not need.
+        Need { capturing: true, .. } => held / PAGES_PER_POOL / 4,
+        _ if held < STARTING && need.size > LARGEST_SMALL => FIRST_STEP,
+        _ => held / PAGES_PER_POOL,
+    });
     (step, step.max(as_page(need.size / PAGES_PER_REQUEST)))
 }
 
