@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 use std::time::Duration;
 
-use super::rarely;
+use super::{membarrier, rarely};
 use super::sync::{self, AtomicBool, AtomicU64, AtomicUsize};
 
 #[repr(C, align(128))]
@@ -63,27 +63,16 @@ const PAUSED: usize = 1 << 63;
 pub const ALLOCATIONS_PER_ROUND: u64 = 512;
 const MOST_ROUNDS_PER_BID: u64 = 2048;
 
-const MEMBARRIER_PRIVATE_EXPEDITED: libc::c_int = 1 << 3;
-const MEMBARRIER_REGISTER_PRIVATE_EXPEDITED: libc::c_int = 1 << 4;
-
-fn membarrier(command: libc::c_int) -> std::io::Result<()> {
-    // SAFETY: it takes no pointers.
-    match unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) } {
-        0 => Ok(()),
-        _ => Err(std::io::Error::last_os_error()),
-    }
-}
-
 static WATCHES_FORKS: sync::unscheduled::AtomicBool = sync::unscheduled::AtomicBool::new(false);
 
-/// Registering for the barrier takes milliseconds once a process has several threads, as it does under CUDA, and a fork that
-/// is under way misses a new handler. So this is done at loading; but another library's constructor may call before that.
+/// Registering for the barrier is slow once there are threads, and a fork that is under way misses a new handler. So this
+/// is done at loading; but another library's constructor may call before that.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static REGISTER_EARLY: extern "C" fn() = {
     extern "C" fn register_early() {
         WATCHES_FORKS.store(watch_forks(), Release);
-        let _ = membarrier(MEMBARRIER_REGISTER_PRIVATE_EXPEDITED);
+        let _ = membarrier::register();
     }
     register_early
 };
@@ -212,7 +201,7 @@ fn join_slowly() {
 fn begin(this: ThreadId) {
     // Registering again is free, and tells the outcome.
     let is_possible =
-        (WATCHES_FORKS.load(Acquire) || watch_forks()) && membarrier(MEMBARRIER_REGISTER_PRIVATE_EXPEDITED).is_ok();
+        (WATCHES_FORKS.load(Acquire) || watch_forks()) && membarrier::register().is_ok();
     MODE.rounds_per_bid.store(is_possible.into(), Relaxed);
     // It fails if another thread has come meanwhile.
     let _ = MODE.owner.compare_exchange(
@@ -241,7 +230,7 @@ pub fn end() {
 /// The owner must have been changed first. No section is in flight afterwards, and none begins.
 fn see_section_out() {
     // If a seccomp filter installed since `begin` forbids the call, time does the same: no store stays buffered this long.
-    if membarrier(MEMBARRIER_PRIVATE_EXPEDITED).is_err() {
+    if membarrier::in_all_threads().is_err() {
         MODE.rounds_per_bid.store(0, Relaxed);
         sync::sleep(Duration::from_millis(50));
     }

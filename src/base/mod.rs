@@ -9,6 +9,7 @@ pub mod host;
 mod inherited;
 mod kind;
 pub(crate) mod lone;
+mod membarrier;
 mod process;
 pub(crate) mod rank;
 #[cfg(test)]

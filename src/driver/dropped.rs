@@ -27,6 +27,12 @@ impl<T> OrCount<T> for Result<T> {
     }
 }
 
+/// Tries a step several times, where giving up would lose memory or leave it in use. It returns the last error.
+pub fn insist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
+    const TRIES: usize = 8;
+    (1..TRIES).fold(step(), |result, _| result.or_else(|_| step()))
+}
+
 #[cold]
 fn count(error: Error) {
     let mut dropped = DROPPED.get().lock();

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUgraph};
 
-use super::{Driver, OrCount, StreamHandle, call, fetch};
+use super::{Driver, OrCount, StreamHandle, call, fetch, insist};
 use crate::base::{Code, Error, Result};
 
 /// A capture in progress, good for the call that found it.
@@ -75,7 +75,7 @@ impl Driver {
             let object = fetch!(self, cuUserObjectCreate(given, destroyed, 1, NO_DESTRUCTOR_SYNC))
                 .inspect_err(|_| destroyed(given))?;
             if let Err(error) = call!(self, cuGraphRetainUserObject(capture.graph, object, 1, MOVE)) {
-                return call!(self, cuUserObjectRelease(object, 1)).and(Err(error));
+                return insist(|| call!(self, cuUserObjectRelease(object, 1))).and(Err(error));
             }
         }
         Ok(())

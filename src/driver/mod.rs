@@ -20,7 +20,7 @@ use once_cell::sync::OnceCell;
 use crate::base::{Code, Error, PerProcess, Result, rank};
 pub use array::ArrayShape;
 pub use context::{ContextHandle, ContextId, Entered};
-pub use dropped::{OrCount, dropped_errors};
+pub use dropped::{OrCount, dropped_errors, insist};
 pub use graph::{Capture, Relaxed as RelaxedMode};
 pub use mapping::{PAGE_GRAIN, PageHandle};
 pub use memory::IpcHandle;

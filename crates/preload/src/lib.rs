@@ -29,6 +29,9 @@ mod launch;
 mod linking;
 mod loader;
 mod managed;
+#[expect(dead_code, reason = "only the library needs the barrier itself")]
+#[path = "../../../src/base/membarrier.rs"]
+mod membarrier;
 mod memory_pool;
 #[path = "../../../src/options/off.rs"]
 mod off;

@@ -282,6 +282,16 @@ static LOAD_FOR_TRACE: extern "C" fn() = {
     load_for_trace
 };
 
+/// The library is loaded once CUDA has started its threads, when this would stall the program.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static REGISTER_FOR_BARRIER: extern "C" fn() = {
+    extern "C" fn register() {
+        let _ = crate::membarrier::register();
+    }
+    register
+};
+
 /// Prefers the copy that the program has, so that the process has one pool.
 fn open() -> Result<Library, String> {
     if let Some(library) = Library::loaded(SONAME) {

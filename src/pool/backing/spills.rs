@@ -4,7 +4,7 @@ use super::host_pages;
 use super::mapping::Mapper;
 use super::pages::LARGEST_PAGE;
 use crate::base::{Addr, Code, Device, Error, Kind, Result, Size};
-use crate::driver::{OrCount, PAGE_GRAIN, driver};
+use crate::driver::{OrCount, PAGE_GRAIN, driver, insist};
 use crate::pool::order::context::Context;
 use crate::pool::order::gate::is_watched;
 use crate::pool::registry::pool::Pool;
@@ -158,7 +158,7 @@ fn copy_into(mapper: &mut Mapper, context: &Context, page: Page) -> Result<()> {
     let copied = context.run_now(|stream| unsafe { context.driver.copy(aside, page.home, page.size, stream) });
     if copied.is_err() {
         // The copy may have been queued all the same.
-        mapper.pool.progress.wait().or_count();
+        insist(|| mapper.pool.progress.wait()).or_count();
     }
     mapper.undo([Leftover::Mapping(aside, page.size), Leftover::Reservation(aside, reserved)]);
     copied
@@ -172,9 +172,7 @@ fn swap(mapper: &mut Mapper, spill: &Spill, old: &[Page], new: Page, unmapped: &
 
 /// The program's data is in these pages, so it does not give up at once.
 fn restore(mapper: &mut Mapper, spill: &Spill, pages: &[Page]) -> Result<()> {
-    const TRIES: usize = 8;
-    let first = map(mapper, spill.source, pages);
-    (1..TRIES).fold(first, |mapped, _| mapped.or_else(|_| map(mapper, spill.source, pages))).map_err(|cause| {
+    insist(|| map(mapper, spill.source, pages)).map_err(|cause| {
         Error::new(Code::UNKNOWN, format!("the spilled memory at {} can no longer be reached: {cause}", spill.border))
     })
 }

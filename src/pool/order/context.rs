@@ -8,7 +8,7 @@ use super::door::{Door, Visit};
 use super::turns::{Turns, Wait};
 use crate::base::sync::AtomicBool;
 use crate::base::{Addr, Code, Device, Error, Result, Size, SpinLock, rank};
-use crate::driver::{self, ContextHandle, ContextId, Driver, Event, OrCount, RelaxedMode, StreamHandle};
+use crate::driver::{self, ContextHandle, ContextId, Driver, Event, OrCount, RelaxedMode, StreamHandle, insist};
 use crate::options::{self, Backing};
 use crate::source::Source;
 
@@ -80,7 +80,7 @@ impl Context {
         let door = Door::of(device).expect("a device with a budget has a door");
         let can_map = driver.can_map(device)?;
         let anchor = driver.allocate(Size(1))?;
-        let buffer_id = driver.buffer_id(anchor).or_else(|error| driver.free(anchor).and(Err(error)))?;
+        let buffer_id = driver.buffer_id(anchor).or_else(|error| insist(|| driver.free(anchor)).and(Err(error)))?;
         // If this fails, the first wait makes a spare.
         let spare = SpinLock::new(driver.allocate(Size(1)).or_count());
         Ok(Self {

@@ -73,6 +73,8 @@ struct Remembered {
     free: Size,
     /// Each question that is put moves this on by `INTERVAL`.
     paid_until: Instant,
+    /// When no neighbour was found, if none was.
+    alone_at: Option<Instant>,
 }
 
 /// How much the neighbours would give back, when the driver has `free`. A program that polls gets a recent answer.
@@ -80,15 +82,18 @@ pub fn spare(device: Device, free: Size) -> Size {
     static LAST: PerProcess<Mutex<Vec<Remembered>, rank::Leaf>> = PerProcess::new();
     let now = Instant::now();
     let last = LAST.get().lock().iter().find(|last| last.device == device).copied();
-    if let Some(last) = last.filter(|last| last.paid_until > now + INTERVAL * BURST) {
+    // A neighbour that had come since would have taken memory.
+    let is_alone = |last: &Remembered| last.free == free && last.alone_at.is_some_and(|then| now < then + INTERVAL);
+    if let Some(last) = last.filter(|last| is_alone(last) || last.paid_until > now + INTERVAL * BURST) {
         // What has become free since may be those very caches.
         return last.spare.saturating_sub(free.saturating_sub(last.free));
     }
-    let answers = survey(device, Request::Holding, FOR_FIGURES).into_iter().flatten();
+    let mut answers = survey(device, Request::Holding, FOR_FIGURES).into_iter().flatten().peekable();
+    let alone_at = answers.peek().is_none().then_some(now);
     let spare = Size(answers.filter_map(|(_, holding)| holding).fold(0, |sum: u64, it| sum.saturating_add(it.spare)));
     let paid_until = last.map_or(now, |last| last.paid_until.max(now)) + INTERVAL;
     let mut all = LAST.get().lock();
     all.retain(|last| last.device != device);
-    all.push(Remembered { device, spare, free, paid_until });
+    all.push(Remembered { device, spare, free, paid_until, alone_at });
     spare
 }
