@@ -41,8 +41,8 @@ Figures measure(const Device &device, const std::string &name) {
   if (name == "mixed") return measure_churn<Allocator>(device, {1000, 256, 16 * MiB, long_warm_up_seconds});
   if (name == "live-1k") return measure_churn<Allocator>(device, {1000, 256, 4 * KiB});
   if (name == "live-1m") return measure_churn<Allocator>(device, {1000000, 256, 4 * KiB, long_warm_up_seconds});
-  if (name == "threads-1") return measure_threads<Allocator>(device, {100, 256, MiB}, 1);
-  if (name == "threads-8") return measure_threads<Allocator>(device, {100, 256, MiB}, 8);
+  if (name == "threads-1") return measure_threads<Allocator>(device, {100, 256, MiB, long_warm_up_seconds}, 1);
+  if (name == "threads-8") return measure_threads<Allocator>(device, {100, 256, MiB, long_warm_up_seconds}, 8);
   if (name == "threads-8-large")
     return measure_threads<Allocator>(device, {16, MiB, 64 * MiB, long_warm_up_seconds}, 8);
   if (name == "handoff") return measure_handoff<Allocator>(device, {256, 256, MiB});

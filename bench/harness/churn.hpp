@@ -114,7 +114,7 @@ Figures measure_threads(const Device &device, Population population, unsigned co
       repeat_for(population.warm_up_seconds, [&] { churn.step(); });
       for (Round &round : rounds[i]) {
         together.arrive_and_wait();
-        round = repeat_for(round_seconds, [&] { churn.step(); });
+        round = repeat_for(threaded_round_seconds, [&] { churn.step(); });
       }
       together.arrive_and_wait();
       calls[i] = churn.calls();

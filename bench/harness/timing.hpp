@@ -53,6 +53,8 @@ double median_of_rounds(Round round) {
 
 // A round is bounded by time, not by a count, as the allocators differ a thousandfold.
 constexpr double round_seconds = 0.01;
+// Threads take a while to leave a barrier, and the slowest sets the figure.
+constexpr double threaded_round_seconds = 0.04;
 // The long one is for cases in which a pool goes on growing for a while.
 constexpr double short_warm_up_seconds = 0.03, long_warm_up_seconds = 0.1;
 

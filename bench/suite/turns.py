@@ -12,6 +12,8 @@ from .processes import Child, alternately, preloaded
 from .programs import BUILD
 from .results import Failure, Figures, Results
 
+CALLS_BEFORE_CASES = 2
+
 
 class Harness:
     """An allocator's process. A case that fails ends it, since it may leave blocks behind; the next gets a new one."""
@@ -73,7 +75,7 @@ def count_lost_rows(cases: list[Figures]) -> None:
         with TRACE_FILE.open("rb") as trace:
             rows = sum(1 for _ in trace) - 1
         TRACE_FILE.unlink()
-    calls = sum(figures["calls"] for figures in cases)
+    calls = CALLS_BEFORE_CASES + sum(figures["calls"] for figures in cases)
     for figures in cases:
         figures["lost_rows"] = abs(calls - rows)
 

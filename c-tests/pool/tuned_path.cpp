@@ -164,6 +164,30 @@ CASE(lone_mode_changes_hands_again_and_again, "sim gpu native") {
   check_pool_empties();
 }
 
+CASE(peak_adds_a_newcomers_block_to_those_of_a_thread_that_had_won_the_lone_mode, "sim gpu native") {
+  const cu::Stream own = warm_stream(), other = warm_stream();
+  for (cu::Stream stream : {own, other}) give_on(stream, take_on(stream, 64 * MiB));
+  const cu::Context context = cu::current();
+  std::atomic<int> step{0};
+  const auto await = [&](int wanted) { CHECK(eventually([&] { return step == wanted; })); };
+  std::thread second([&] {
+    OK(cu::CtxSetCurrent(context));
+    give_on(other, take_on(other, 4 * MiB));
+    step = 1;
+    await(2);
+    give_on(other, take_on(other, 16 * MiB));
+  });
+  await(1);
+  for (int i = 0; i < 8192; i++) give_on(own, take_on(own, 2 * MiB));
+  OK(pool_reset_peaks(0));
+  give_on(own, take_on(own, 32 * MiB));
+  void *const kept = take_on(own, 24 * MiB);
+  step = 2;
+  second.join();
+  give_on(own, kept);
+  CHECK_EQ(device_stats(0).peak_active_bytes, 40 * MiB);
+}
+
 CASE(lone_thread_hands_over_safely, "sim gpu native") {
   cu::open();
   for (int process = 0; process < (cu::simulated() ? 30 : 3); process++) run_case("second_thread_joins_a_busy_one");

@@ -50,6 +50,8 @@ pub struct State {
     slacks: [Slack; Kind::ALL.len()],
     /// The device memory that each thread has counted by itself, on the tuned path.
     threads: Vec<Arc<ThreadCounters>>,
+    /// A lone thread may have counted large blocks without merging them.
+    has_lone_counts: bool,
 }
 
 /// The parts, for changes that concern only one.
@@ -74,6 +76,7 @@ impl State {
             counters,
             slacks,
             threads,
+            has_lone_counts: false,
         }
     }
 
@@ -236,6 +239,27 @@ impl State {
         self.counters(Kind::Device).merge(thread);
         self.counters(Kind::Device).add_rest(thread);
         self.threads.retain(|other| !Arc::ptr_eq(other, thread));
+    }
+
+    #[inline(always)]
+    pub fn note_lone_counts(&mut self) {
+        self.has_lone_counts = true;
+    }
+
+    /// Merges the calling thread's counters. What a lone thread has left unmerged came before them.
+    #[inline(always)]
+    pub fn merge_own(&mut self, own: Option<&ThreadCounters>) {
+        if self.has_lone_counts {
+            self.merge_all_but(own);
+        }
+        own.inspect(|own| self.counters(Kind::Device).merge(own));
+    }
+
+    #[cold]
+    fn merge_all_but(&mut self, own: Option<&ThreadCounters>) {
+        self.has_lone_counts = false;
+        let others = self.threads.iter().filter(|thread| own.is_none_or(|own| !std::ptr::eq(&***thread, own)));
+        others.for_each(|thread| self.counters[Kind::Device as usize].merge(thread));
     }
 
     pub fn merge_threads(&mut self) {

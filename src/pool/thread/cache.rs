@@ -205,7 +205,7 @@ impl ThreadCache {
         };
         self.counters.allocated(size);
         let was_contended = state.was_contended();
-        self.unlock_pool(state);
+        self.unlock_pool(state, &section);
         if was_contended {
             self.lock_lists(&section).note_contention();
         }
@@ -259,7 +259,7 @@ impl ThreadCache {
         } else {
             Freed::Quietly
         };
-        self.unlock_pool(state);
+        self.unlock_pool(state, &section);
         Some(freed)
     }
 
@@ -284,7 +284,7 @@ impl ThreadCache {
         lists.make_room(entry.class(), is_wanted, |cached| self.put_small(&mut state, cached.listing.entry));
         let needs_cover = state.heaps()[self.small.heap()].ranges.needs_cover(self.lane);
         let was_contended = state.was_contended();
-        self.unlock_pool(state);
+        self.unlock_pool(state, &section);
         if was_contended {
             lists.note_contention();
         }
@@ -306,11 +306,13 @@ impl ThreadCache {
         unsafe { self.pool.lock_in(section) }
     }
 
-    /// First lets other threads see this one's share of the active bytes.
+    /// First lets other threads see this one's share of the active bytes. After a lone thread, the next one looks for itself.
     #[inline(always)]
-    fn unlock_pool(&self, mut state: StateGuard<'_>) {
-        if state.is_shared() {
-            state.counters(Kind::Device).merge(&self.counters);
+    fn unlock_pool<const LONE: bool>(&self, mut state: StateGuard<'_>, _: &Section<LONE>) {
+        if LONE {
+            state.note_lone_counts();
+        } else if state.is_shared() {
+            state.merge_own(Some(&self.counters));
         }
     }
 

@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use super::cache::ThreadCache;
 use super::last_route::LastRoute;
 use super::routes::{Route, Routes};
-use crate::base::{Kind, Result, invalid};
+use crate::base::{Result, invalid};
 use crate::driver::StreamHandle;
 use crate::observe::{Label, ThreadCounters, labels};
 use crate::pool::order::context::Context;
@@ -184,9 +184,10 @@ pub fn lock_to_count(pool: &Pool) -> StateGuard<'_> {
     let mut state = pool.lock();
     if !state.is_shared() {
         state.merge_threads();
-    } else if let Some(Ok(local)) = LOCAL.get().map(RefCell::try_borrow) {
-        let own = local.counters.iter().filter(|entry| entry.0 == pool);
-        own.for_each(|(_, counters)| state.counters(Kind::Device).merge(counters));
+    } else {
+        let local = LOCAL.get().and_then(|local| local.try_borrow().ok());
+        let own = local.as_ref().and_then(|local| local.counters.iter().find(|entry| entry.0 == pool));
+        state.merge_own(own.map(|(_, counters)| &**counters));
     }
     state
 }
