@@ -167,11 +167,10 @@ CASE(lone_mode_changes_hands_again_and_again, "sim gpu native") {
 CASE(peak_adds_a_newcomers_block_to_those_of_a_thread_that_had_won_the_lone_mode, "sim gpu native") {
   const cu::Stream own = warm_stream(), other = warm_stream();
   for (cu::Stream stream : {own, other}) give_on(stream, take_on(stream, 64 * MiB));
-  const cu::Context context = cu::current();
   std::atomic<int> step{0};
   const auto await = [&](int wanted) { CHECK(eventually([&] { return step == wanted; })); };
   std::thread second([&] {
-    OK(cu::CtxSetCurrent(context));
+    OK(pool_context_add(nullptr));
     give_on(other, take_on(other, 4 * MiB));
     step = 1;
     await(2);
