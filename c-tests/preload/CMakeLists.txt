@@ -43,7 +43,7 @@ preload_script(pools_when_linked_in sim loading.sh pools_when_linked_in ${linked
 foreach(case finds_the_library_by_a_relative_link says_when_the_library_is_missing)
   preload_script(${case} sim loading.sh ${case} ${loading_client})
 endforeach()
-foreach(case keeps_other_libraries_lookups is_silent_without_cuda is_silent_in_python)
+foreach(case keeps_other_libraries_lookups is_silent_without_cuda is_silent_in_python registers_for_the_barrier_at_once)
   preload_script(${case} host loading.sh ${case} $<TARGET_FILE:chain>)
 endforeach()
 

@@ -45,6 +45,16 @@ keeps_other_libraries_lookups() {
     same "$(LD_PRELOAD=$PRELOAD "$1")" $'intercepted\n'"$answers"
 }
 
+# Once CUDA has started its threads, registering would take tens of milliseconds.
+registers_for_the_barrier_at_once() {
+    local number=324
+    [ "$(uname -m)" = x86_64 ] || number=283
+    membarrier() { python3 -c "import ctypes; print(ctypes.CDLL(None).syscall($number, $1, 0, 0))"; }
+    local barrier=8 register=16
+    [ "$(membarrier $register) $(membarrier $barrier)" = "0 -1" ] || exit 77
+    same "$(LD_PRELOAD=$PRELOAD membarrier $barrier)" 0
+}
+
 is_silent_without_cuda() {
     export LD_PRELOAD=$PRELOAD CUDAPOOL_STATS=1
     same "$(grep -o 'libcuda[a-z_]*' /proc/self/maps | sort -u)" libcudapool_preload

@@ -16,8 +16,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 use std::time::Duration;
 
-use super::{membarrier, rarely};
 use super::sync::{self, AtomicBool, AtomicU64, AtomicUsize};
+use super::{membarrier, rarely};
 
 #[repr(C, align(128))]
 struct Mode {
@@ -200,8 +200,7 @@ fn join_slowly() {
 #[cold]
 fn begin(this: ThreadId) {
     // Registering again is free, and tells the outcome.
-    let is_possible =
-        (WATCHES_FORKS.load(Acquire) || watch_forks()) && membarrier::register().is_ok();
+    let is_possible = (WATCHES_FORKS.load(Acquire) || watch_forks()) && membarrier::register().is_ok();
     MODE.rounds_per_bid.store(is_possible.into(), Relaxed);
     // It fails if another thread has come meanwhile.
     let _ = MODE.owner.compare_exchange(

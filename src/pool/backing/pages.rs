@@ -20,6 +20,8 @@ use crate::ranges::{Effort, LARGEST_SMALL, Lane, NodeId, Tick};
 pub const LARGEST_PAGE: Size = Size::mib(32);
 const PAGES_PER_POOL: u64 = 128;
 const PAGES_PER_REQUEST: u64 = 8;
+const PAGES_PER_RISING_REQUEST: u64 = 3;
+const SMALLEST_RISING: Size = Size::mib(16);
 const PAGES_PER_LIMIT: u64 = 768;
 /// A pool below this size is within the slack's floor whatever becomes of its pages, so they can be larger.
 const STARTING: Size = Size::mib(48);
@@ -69,6 +71,7 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
     let allowed = state.allowed(Kind::Device, need.size).saturating_sub(held);
     let excess = state.excess(Kind::Device, need.size);
     let spare = if fit == Fit::Roomy { allowed.min(budget.room()) } else { Size::ZERO };
+    let is_rising = fit == Fit::Roomy && need.size >= SMALLEST_RISING && state.expects_larger(Kind::Device);
     let leeway = Leeway::new(budget.capacity(), state.heaps()[id].extents.risk());
     let (_, heaps, stitches) = state.parts();
     let heap = &mut heaps[id];
@@ -102,19 +105,22 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
         }
     }
 
-    let (step, page_size) = steps_for(need, held, budget.most_held());
+    let (step, page_size) = steps_for(need, held, budget.most_held(), is_rising);
+    // A buffer that keeps growing will soon use a whole step, so that may pass the slack.
+    let spare = if is_rising { spare.max(missing + step).min(budget.room()) } else { spare };
     let roomy = missing.round_up(step);
     let size = if roomy <= spare.min(heap.ranges[hole].size) { roomy } else { missing };
     Step::Extend(heap.ranges.take_front(hole, size), page_size)
 }
 
 /// In what steps a pool that holds `held` under `limit` should grow for a need, and with pages of what size.
-fn steps_for(need: &Need, held: Size, limit: Size) -> (Size, Size) {
+fn steps_for(need: &Need, held: Size, limit: Size, is_rising: bool) -> (Size, Size) {
     let largest = LARGEST_PAGE.min(limit / PAGES_PER_LIMIT);
     let as_page = |size: Size| size.min(largest).round_down(PAGE_GRAIN).max(PAGE_GRAIN);
     let step = as_page(match need {
         // A graph keeps what it takes, so a capture adds less that it does not need.
         Need { capturing: true, .. } => held / PAGES_PER_POOL / 4,
+        _ if is_rising => (need.size / PAGES_PER_RISING_REQUEST).max(held / PAGES_PER_POOL),
         _ if held < STARTING && need.size > LARGEST_SMALL => FIRST_STEP,
         _ => held / PAGES_PER_POOL,
     });

@@ -3,6 +3,7 @@
 
 use std::num::NonZero;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::free_lists::{Cached, FreeLists};
 use crate::base::lone::{self, Section, ThreadId};
@@ -31,11 +32,14 @@ pub fn drain_caches(pool: &Pool) {
     caches_of(pool).iter().for_each(|cache| cache.drain());
 }
 
-/// Drains the caches of streams other than `own`, and makes each earn its room again.
+/// Drains the caches of streams other than `own`, and makes each earn its room again. A busy one whose thread has collided
+/// with others stays: it would fill again at once, block by block and through the pool's lock.
 pub fn reclaim_caches(pool: &Pool, own: Lane) {
     for cache in caches_of(pool).iter().filter(|cache| cache.stream.is_some() && cache.lane != own) {
-        cache.drain();
-        cache.lists.lock().shrink();
+        if !cache.lists.lock().is_in_demand(cache.counters.allocations(), Instant::now()) {
+            cache.drain();
+            cache.lists.lock().shrink();
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The small blocks in one thread cache, by size class.
 
+use std::time::{Duration, Instant};
+
 use crate::base::{Addr, Size};
 use crate::pool::store::index::Listing;
 use crate::ranges::{CLASSES, Class};
@@ -19,6 +21,9 @@ const DEPTH_WITH_PAGES: usize = 512;
 const DEPTH_WITH_SEGMENTS: usize = 32;
 const OVERFLOWS_PER_HALVING: u32 = 1 << 14;
 const MOST_HALVINGS: u32 = 5;
+/// A thread is busy while it makes this many allocations in each period.
+const BUSY_ALLOCATIONS: u64 = 256;
+const BUSY_PERIOD: Duration = Duration::from_millis(10);
 const BATCH: usize = 16;
 /// From this size on, a block of one of the next few classes will do.
 const LOOSE_FROM: Size = Size::kib(64);
@@ -41,6 +46,8 @@ pub struct FreeLists {
     penalty: u32,
     depth: usize,
     has_contended: bool,
+    /// Its thread's count of allocations when it was last seen to be busy, and the time.
+    last_seen_busy: Option<(u64, Instant)>,
     /// Whether an allocation has ever found its class empty. If none has, the thread only frees on this stream, as a
     /// consumer does, and more cached blocks would be of no use to it.
     has_missed: bool,
@@ -57,6 +64,7 @@ impl FreeLists {
             penalty: 0,
             depth: if source == Source::Pages { DEPTH_WITH_PAGES } else { DEPTH_WITH_SEGMENTS },
             has_contended: false,
+            last_seen_busy: None,
             has_missed: false,
             occupied: [0; CLASSES],
             classes: [const { Vec::new() }; CLASSES],
@@ -136,6 +144,15 @@ impl FreeLists {
         self.raise_limit(self.limit.max(FIRST_LIMIT) * 2);
     }
 
+    /// Whether its thread, which has made so many `allocations`, has collided with others and is still busy.
+    pub fn is_in_demand(&mut self, allocations: u64, now: Instant) -> bool {
+        if !self.has_contended {
+            return false;
+        }
+        let seen = self.last_seen_busy.filter(|&(count, _)| allocations < count + BUSY_ALLOCATIONS);
+        now - self.last_seen_busy.insert(seen.unwrap_or((allocations, now))).1 < BUSY_PERIOD
+    }
+
     /// `small` is the part of `held` that is for small blocks. They raise the limit no further than to `most`.
     pub fn note_pool_size(&mut self, held: Size, small: Size, most: Size) {
         self.penalty = self.penalty.saturating_sub(1);
@@ -154,5 +171,21 @@ impl FreeLists {
     fn raise_limit(&mut self, wanted: Size) {
         let rise = if self.has_missed { wanted.min(LAST_LIMIT).saturating_sub(self.limit) } else { Size::ZERO };
         (self.limit, self.room) = (self.limit + rise, self.room + rise);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_busy_thread_that_has_collided_keeps_its_blocks() {
+        let (mut lists, start) = (FreeLists::new(Source::Pages, Size::MAX), Instant::now());
+        assert!(!lists.is_in_demand(1000, start));
+        lists.note_contention();
+        assert!(lists.is_in_demand(1000, start));
+        assert!(lists.is_in_demand(2000, start + BUSY_PERIOD));
+        assert!(!lists.is_in_demand(2010, start + BUSY_PERIOD * 2));
+        assert!(lists.is_in_demand(3000, start + BUSY_PERIOD * 3));
     }
 }
