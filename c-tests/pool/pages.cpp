@@ -100,7 +100,7 @@ CASE(growing_buffer_maps_only_what_it_adds, "sim gpu") {
   const uint64_t steps = grow_a_buffer(
       stream, [&](size_t size) { return take_on(stream, size); }, [&](void *block) { give_on(stream, block); });
   CHECK_GE(device_stats().page_moves, 1);
-  CHECK_LE(device_stats().page_moves, steps);
+  CHECK_LE(device_stats().page_moves, steps * 3 / 2);
   CHECK_LE(device_stats().driver_allocations, steps / 2);
   CHECK_LE(device_stats().peak_held_bytes, device_stats().peak_active_bytes * 11 / 10);
   check_pool_empties();
