@@ -116,6 +116,23 @@ CASE(pool_can_be_called_from_inside_a_frees_wait, "sim native") {
   }
 }
 
+CASE(stream_that_is_left_alone_records_as_seldom_as_an_only_one, "sim") {
+  const cu::Stream busy = warm_stream();
+  const auto events_in_steps = [&] {
+    const uint64_t before = sim::calls("cuEventRecord");
+    for (int step = 0; step < 100; step++) give_on(busy, take_on(busy, 40 * MiB));
+    return sim::calls("cuEventRecord") - before;
+  };
+  events_in_steps();
+  CHECK_EQ(events_in_steps(), 0);
+  const cu::Stream other = new_stream();
+  give_on(other, take_on(other, KiB));
+  CHECK_GE(events_in_steps(), 50);
+  CHECK_EQ(events_in_steps(), 0);
+  give_on(other, take_on(other, KiB));
+  CHECK_EQ(events_in_steps(), 100);
+}
+
 CASE(events_are_pooled, "sim") {
   cu::open();
   for (int round = 0; round < 300; round++) {

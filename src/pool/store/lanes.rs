@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::solo::Solo;
 use crate::base::Size;
 use crate::pool::order::context::Context;
 use crate::pool::order::progress::Progress;
@@ -28,6 +29,7 @@ pub struct Lanes {
     pub asked_in_vain_at: Option<Size>,
     kept_by_last_pruning: usize,
     late_deaths: u32,
+    solo: Solo,
 }
 
 fn place(lane: Lane) -> usize {
@@ -59,6 +61,15 @@ impl Lanes {
     /// How many lanes there are for streams.
     pub fn count(&self) -> usize {
         self.by_lane.len()
+    }
+
+    pub fn are_several_busy(&self) -> bool {
+        self.count() > 1 && !self.solo.is_on()
+    }
+
+    /// It says whether that has changed `are_several_busy`.
+    pub fn note_event(&mut self, lane: Lane) -> bool {
+        self.count() > 1 && self.solo.note_event(lane)
     }
 
     /// The next `most` streams whose lanes are wanted, going round from where the last call stopped. `lanes_left` counts

@@ -18,6 +18,7 @@ pub mod parking;
 pub mod quota;
 pub mod releasable;
 pub mod slack;
+mod solo;
 pub mod spare;
 pub mod spills;
 pub mod state;

@@ -128,11 +128,11 @@ impl Slack {
 
 /// How many bytes all streams together may have freed into a heap of `size` with no event behind them. `held` is all of
 /// the pool's device memory.
-pub fn most_uncovered(size: Size, is_large: bool, held: Size, streams: usize) -> Size {
+pub fn most_uncovered(size: Size, is_large: bool, held: Size, is_shared: bool) -> Size {
     let own = size.times(SLACK.number() * 2.25);
     let alone = own + if is_large { FLOOR } else { FLOOR / 8 + held.times(SLACK.number() / 4.0) };
     // A lone stream reuses its uncovered bytes. Among several, they may be lost to the rest.
-    if streams > 1 { alone / 4 } else { alone }
+    if is_shared { alone / 4 } else { alone }
 }
 
 /// How much to grow by.

@@ -216,9 +216,9 @@ impl State {
     }
 
     fn bound_uncovered(&mut self) {
-        let (held, streams) = (self.held(Kind::Device), self.lanes.count());
+        let (held, is_shared) = (self.held(Kind::Device), self.lanes.are_several_busy());
         for (id, heap) in self.heaps.on_device() {
-            heap.ranges.set_most_uncovered(slack::most_uncovered(heap.extents.size(), id.is_large(), held, streams));
+            heap.ranges.set_most_uncovered(slack::most_uncovered(heap.extents.size(), id.is_large(), held, is_shared));
         }
     }
 
@@ -448,6 +448,9 @@ impl State {
 
     /// Notes that an event is about to be recorded on a stream.
     pub fn cover(&mut self, stream: &Stream) {
+        if self.lanes.note_event(stream.lane) {
+            self.bound_uncovered();
+        }
         let (now, merging) =
             (self.progress.now(), if stream.is_wanted() { Merging::UncoveredOnly } else { Merging::Always });
         self.heaps.on_device().for_each(|(_, heap)| heap.ranges.cover(stream.lane, now, merging));
