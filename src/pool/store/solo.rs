@@ -24,13 +24,14 @@ impl Solo {
         self.run >= self.needed
     }
 
-    /// Notes that a stream records an event, as each does that lacks memory. It says whether a solo has begun or ended.
+    /// Notes that a stream records an event, as each does that lacks memory. It says whether a solo has begun or ended. The
+    /// first call ends that of the pool's first stream.
     pub fn note_event(&mut self, lane: Lane) -> bool {
-        let was_on = self.is_on();
+        let (was_on, is_first) = (self.is_on(), self.last == Lane::CLEAN);
         self.run = if std::mem::replace(&mut self.last, lane) == lane { self.run.saturating_add(1) } else { 0 };
         if was_on && !self.is_on() {
             self.needed = self.needed.saturating_mul(PENALTY);
         }
-        was_on != self.is_on()
+        is_first || was_on != self.is_on()
     }
 }
