@@ -21,9 +21,12 @@ struct GrowingPool : Rmm<rmm::mr::pool_memory_resource> {
   GrowingPool() : Rmm(0) {}
 };
 
-// An arena cannot grow, so it gets seven eighths of the free memory.
+// An arena cannot grow, so it gets all the free memory but an eighth of the card.
 struct Arena : Rmm<rmm::mr::arena_memory_resource> {
-  Arena() : Rmm(bench::free_device_bytes() / 8 * 7) {}
+  Arena() : Rmm(size(bench::device_memory())) {}
+  static std::size_t size(bench::DeviceMemory card) {
+    return (card.free - std::min(card.total / 8, card.free / 2)) / 256 * 256;
+  }
 };
 
 int main() { return std::getenv("BENCH_RMM_ARENA") ? bench::run_cases<Arena>() : bench::run_cases<GrowingPool>(); }

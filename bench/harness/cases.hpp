@@ -1,4 +1,5 @@
-// The harness: runs the case named on each line of its input, and prints a line for each.
+// The harness: runs the case named on each line of its input, and prints a line for each. In between it may pause; see
+// slices.hpp.
 //
 // An allocator is a class with allocate(size, stream) and deallocate(ptr, size, stream). Each case
 // makes a new one, and its destructor gives all memory back. It is a template argument, so that the
@@ -21,7 +22,7 @@ Figures measure_pairs(Pair pair) {
   Allocator allocator;
   const auto step = [&] { pair(allocator); };
   repeat_for(short_warm_up_seconds, step);
-  return {{"ns_per_pair", median_of_rounds([&] { return repeat_for(round_seconds, step).ns_per_step(); })}};
+  return {{"ns_per_pair", median_of_slices([&] { return repeat_for(round_seconds, step).ns_per_step(); })}};
 }
 
 template <class Allocator>
@@ -69,6 +70,7 @@ int run_cases(void (*first_calls)(const Device &) = make_first_calls<Allocator>)
   ns_per_tick();
   std::cout << "ready" << std::endl;
   for (std::string name; std::getline(std::cin, name);) {
+    taken_by_others = 0;
     std::size_t free_before = free_device_bytes();
     if (first_calls) {
       std::exchange(first_calls, nullptr)(device);

@@ -38,13 +38,23 @@ void call_driver(const char *name, Args... args) {
   check(find_in_driver<Args...>(name)(args...), name);
 }
 
+struct DeviceMemory {
+  std::size_t free, total;
+};
+
 // The driver's own answer: the preload's would count the cache as free.
-inline std::size_t free_device_bytes() {
+inline DeviceMemory device_memory() {
   static const auto get_info = find_in_driver<std::size_t *, std::size_t *>("cuMemGetInfo_v2", look_up_unhooked);
-  std::size_t free = 0, total = 0;
-  check(get_info(&free, &total), "cuMemGetInfo_v2");
-  return free;
+  DeviceMemory memory{};
+  check(get_info(&memory.free, &memory.total), "cuMemGetInfo_v2");
+  return memory;
 }
+
+// What other processes took while this one paused in a case, less what they gave back. It may wrap round.
+inline std::size_t taken_by_others = 0;
+
+// The free bytes, had no other process changed them since the case began.
+inline std::size_t free_device_bytes() { return device_memory().free + taken_by_others; }
 
 // Device 0's primary context, and non-blocking streams that outlive every allocator under test.
 class Device {

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "slices.hpp"
 #include "timing.hpp"
 
 namespace bench {
@@ -23,17 +24,22 @@ double peak_held(const Allocator &allocator, std::size_t sampled_bytes) {
   return double(sampled_bytes);
 }
 
+template <class TimedRound>
+double median_of_slices(TimedRound round) {
+  return median_of_rounds([&] { return in_next_slice(round); });
+}
+
 // Adds the median round's time, and what an allocator that counts asked of the driver in all the rounds.
 template <class Allocator, class TimedRound>
 void time_warm_rounds(Figures &figures, const Allocator &allocator, TimedRound round) {
   if constexpr (requires { allocator.stats(); }) {
     const auto before = allocator.stats();
-    figures["ns_per_pair"] = median_of_rounds(round);
+    figures["ns_per_pair"] = median_of_slices(round);
     const auto after = allocator.stats();
     figures["warm_driver_allocations"] = double(after.driver_allocations - before.driver_allocations);
     figures["warm_page_moves"] = double(after.page_moves - before.page_moves);
   } else {
-    figures["ns_per_pair"] = median_of_rounds(round);
+    figures["ns_per_pair"] = median_of_slices(round);
   }
 }
 

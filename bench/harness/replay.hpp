@@ -33,7 +33,7 @@ class Replay {
   Replay(const Device &device, const std::string &path)
       : device_(device), script_(read_script(path)), blocks_(script_.size()) {}
 
-  // One watched cold pass, three plain ones for the time, and a watched one for the latencies.
+  // One watched cold pass, plain ones for the time, and a watched one for the latencies.
   Figures measure() {
     Figures figures;
     double cold_ticks = 0;

@@ -16,6 +16,8 @@ TRACE_FILE = BUILD / "traced.csv"
 # The tight limit, as a multiple of a trace's peak of live bytes. It is not tried on a tiny trace.
 LIMIT_OVER_LIVE = {"bundled": 1.03, "extra": 1.05}
 SMALLEST_LIMITED_TRACE = 256 << 20
+MOST_HELD_OVER_LIVE = {"bundled": 3, "extra": 3, "pattern": 20}
+LOOP_BYTES = 8 << 30
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Allocator:
     is_preloaded: bool = False
     # False for a row that is there to show that something works, or what it holds, rather than its time.
     is_repeated: bool = True
+    # It takes what is free, so what it held says nothing of what it needs.
+    fills_the_card: bool = False
 
 
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
@@ -46,7 +50,7 @@ PEERS = {
     "cudaMallocAsync": Allocator("cuda_async"),
     "cub": Allocator("cub"),
     "rmm-pool": Allocator("rmm"),
-    "rmm-arena": Allocator("rmm", {"BENCH_RMM_ARENA": "1"}, origins=TRACES),
+    "rmm-arena": Allocator("rmm", {"BENCH_RMM_ARENA": "1"}, origins=TRACES, fills_the_card=True),
     "pytorch": Allocator("pytorch"),
     "pytorch-expandable": Allocator("pytorch", EXPANDABLE),
 }
@@ -70,3 +74,11 @@ TURN_ORDER = (*CLOSEST_RIVALS, *(name for name in ALLOCATORS if name not in CLOS
 
 def is_limited(script: str, results: Results) -> bool:
     return results.scripts[script]["peak_live_bytes"] >= SMALLEST_LIMITED_TRACE
+
+
+def expected_bytes(allocator: str, case: str, results: Results) -> float:
+    """The device memory that a case will take: what it took in earlier repeats, or else a generous guess."""
+    if case not in results.scripts:
+        return LOOP_BYTES
+    held = None if ALLOCATORS[allocator].fills_the_card else results.figure(allocator, case, "held_bytes")
+    return held or MOST_HELD_OVER_LIVE[results.origins[case]] * results.scripts[case]["peak_live_bytes"]

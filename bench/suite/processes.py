@@ -74,7 +74,7 @@ class Child:
             raise Failure("it ran out of time")
         return self.output.readline().decode(errors="replace")
 
-    def read(self, start: str) -> str:
+    def read(self, start: str | tuple[str, ...]) -> str:
         """The next line that starts so."""
         while line := self.next_line():
             if line.startswith(start):

@@ -5,12 +5,24 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
-from .allocators import ALLOCATORS, CASES, LIMIT_OVER_LIVE, THREADED, TRACE_FILE, TRACES, TURN_ORDER, is_limited
+from .allocators import (
+    ALLOCATORS,
+    CASES,
+    LIMIT_OVER_LIVE,
+    THREADED,
+    TRACE_FILE,
+    TRACES,
+    TURN_ORDER,
+    expected_bytes,
+    is_limited,
+)
 from .processes import Child, alternately, preloaded
 from .programs import BUILD
 from .results import Failure, Figures, Results
+from .slices import Ended, Paused, play
 
 CALLS_BEFORE_CASES = 2
 
@@ -35,20 +47,44 @@ class Harness:
             self.child.read("ready")
             self.is_ready = True
 
-    def measure(self, case: str, argument: str, cores: set[int]) -> None:
+    def run_slice(self, case: str, argument: str, cores: set[int]) -> Paused | Ended:
+        """Begins a case, or goes on with it."""
         self.await_start()
         os.sched_setaffinity(self.child.process.pid, cores)
         self.child.write(argument)
-        figures = json.loads(self.child.read("{"))
+        line = self.child.read(("{", "paused "))
+        if line.startswith("paused "):
+            return Paused(*map(int, line.split()[1:]))
         if "LD_PRELOAD" in self.settings and not self.measured:
             self.require_one_pool()
-        self.measured[case] = figures
+        self.measured[case] = json.loads(line)
+        return Ended(self.measured[case].get("held_bytes", 0))
 
     def require_one_pool(self) -> None:
         maps = Path(f"/proc/{self.child.process.pid}/maps").read_text()
         copies = set(re.findall(r"/.*/libcudapool\.so.*", maps))
         if len(copies) != 1 or "/libcudapool_preload.so" not in maps:
             raise Failure(f"it should have the preload and one libcudapool.so, and has {sorted(copies)}")
+
+
+@dataclass
+class Turn:
+    """An allocator's run of one case."""
+
+    harness: Harness
+    case: str
+    cores: set[int]
+    results: Results
+
+    @property
+    def expected_bytes(self) -> float:
+        return expected_bytes(self.harness.name, self.case, self.results)
+
+    def play_slice(self) -> Paused | Ended:
+        argument = f"{BUILD}/{self.case}.script" if self.case in self.results.scripts else self.case
+        with self.results.noting_failure(f"{self.harness.name} {self.case}"):
+            return self.harness.run_slice(self.case, argument, self.cores)
+        return Ended(0)
 
 
 def ordered_cases(results: Results) -> list[str]:
@@ -107,11 +143,8 @@ class Repeat:
         # A virtual machine's cores differ in speed at any one moment, so lone threads all get the same one.
         cores = sorted(os.sched_getaffinity(0), reverse=True)
         allowed = set(cores) if case in THREADED else {cores[self.index % len(cores)]}
-        argument = f"{BUILD}/{case}.script" if case in self.results.scripts else case
-        for harness in self.turns[case]:
-            if f"{harness.name} at start" not in self.results.failed:
-                with self.results.noting_failure(f"{harness.name} {case}"):
-                    harness.measure(case, argument, allowed)
+        started = (harness for harness in self.turns[case] if f"{harness.name} at start" not in self.results.failed)
+        play([Turn(harness, case, allowed, self.results) for harness in started])
 
     def finish(self) -> None:
         running = [harness for harness in self.harnesses.values() if harness.child.process.returncode is None]
