@@ -42,8 +42,10 @@ struct Helper {
 
 static HELPER: PerProcess<Helper> = PerProcess::new();
 
+/// Unit tests play the helper themselves: a real thread would cut into their schedules.
 fn is_wanted() -> bool {
-    (cards::is_control_on() || idle::is_wanted() || draft::is_wanted())
+    !cfg!(test)
+        && (cards::is_control_on() || idle::is_wanted() || draft::is_wanted())
         && !HELPER.get().is_stopped.load(SeqCst)
         && !mode::is_exiting()
 }
