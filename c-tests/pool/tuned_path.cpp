@@ -204,6 +204,32 @@ CASE(peak_adds_a_newcomers_block_to_those_of_a_thread_that_had_won_the_lone_mode
   CHECK_EQ(device_stats(0).peak_active_bytes, 40 * MiB);
 }
 
+CASE(peaks_of_two_lone_threads_in_turn_are_not_added, "sim gpu native") {
+  const cu::Stream own = warm_stream(), other = warm_stream();
+  for (cu::Stream stream : {own, other}) give_on(stream, take_on(stream, 64 * MiB));
+  std::atomic<int> step{0};
+  const auto await = [&](int wanted) { CHECK(eventually([&] { return step == wanted; })); };
+  const auto win_lone_mode = [](cu::Stream stream) {
+    for (int i = 0; i < 8192; i++) give_on(stream, take_on(stream, 256));
+  };
+  std::thread second([&] {
+    OK(pool_context_add(nullptr));
+    win_lone_mode(other);
+    step = 1;
+    await(2);
+    win_lone_mode(other);
+    void *const block = take_on(other, 32 * MiB);
+    CHECK_EQ(device_stats(0).peak_active_bytes, 32 * MiB);
+    give_on(other, block);
+  });
+  await(1);
+  OK(pool_reset_peaks(0));
+  win_lone_mode(own);
+  give_on(own, take_on(own, 32 * MiB));
+  step = 2;
+  second.join();
+}
+
 CASE(lone_thread_hands_over_safely, "sim gpu native") {
   cu::open();
   for (int process = 0; process < (cu::simulated() ? 30 : 3); process++) run_case("second_thread_joins_a_busy_one");

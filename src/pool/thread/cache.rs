@@ -48,7 +48,8 @@ pub fn bid_for_lone_mode(round: u64) {
     lone::bid(round, || {
         let caches = OPEN.get().lock().clone();
         caches.iter().for_each(|cache| drop(cache.lists.lock()));
-        pools().for_each(|pool| drop(pool.lock()));
+        // The last lone thread's peaks came before this one's, and must not be added to them.
+        pools().for_each(|pool| pool.lock().merge_own(None));
     });
 }
 

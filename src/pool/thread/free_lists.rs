@@ -21,7 +21,7 @@ const DEPTH_WITH_PAGES: usize = 512;
 const DEPTH_WITH_SEGMENTS: usize = 32;
 const OVERFLOWS_PER_HALVING: u32 = 1 << 14;
 const MOST_HALVINGS: u32 = 5;
-/// A thread is busy while it makes this many allocations in each period.
+/// A thread counts as busy for a period from the first look at it, and from each look that finds this many more allocations.
 const BUSY_ALLOCATIONS: u64 = 256;
 const BUSY_PERIOD: Duration = Duration::from_millis(10);
 const BATCH: usize = 16;
