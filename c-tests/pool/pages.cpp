@@ -113,6 +113,22 @@ CASE(growing_buffer_gets_segments_with_headroom, "sim gpu preload") {
   CHECK_LE(device_stats().driver_allocations, steps / 2);
 }
 
+CASE(rising_blocks_that_stay_live_get_no_headroom, "sim gpu preload") {
+  cu::open();
+  for (size_t size = 200 * MiB; size <= 400 * MiB; size += 10 * MiB) take(size);
+  CHECK_EQ(device_stats().cached_bytes, 0);
+}
+
+CASE(headroom_leaves_the_rest_of_the_device_to_other_requests, "sim preload") {
+  cu::open();
+  void *buffer = nullptr;
+  for (size_t gibs : {10, 13, 17, 22, 29}) {
+    give(buffer);
+    buffer = take(gibs * GiB);
+  }
+  give(take(50 * GiB));
+}
+
 CASE(failure_to_lengthen_a_stitch_loses_nothing, "sim") {
   cu::open();
   const cu::Stream stream = new_stream();

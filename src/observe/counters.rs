@@ -176,6 +176,10 @@ impl Counters {
         self.frees += thread.frees.load(Relaxed);
     }
 
+    pub fn active(&self) -> Size {
+        Size(self.active.max(0) as Bytes)
+    }
+
     pub fn held(&self) -> Size {
         self.held
     }

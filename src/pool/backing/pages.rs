@@ -71,7 +71,7 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
     let allowed = state.allowed(Kind::Device, need.size).saturating_sub(held);
     let excess = state.excess(Kind::Device, need.size);
     let spare = if fit == Fit::Roomy { allowed.min(budget.room()) } else { Size::ZERO };
-    let is_rising = fit == Fit::Roomy && need.size >= SMALLEST_RISING && state.expects_larger(Kind::Device);
+    let is_rising = fit == Fit::Roomy && need.size >= SMALLEST_RISING && state.expects_larger();
     let leeway = Leeway::new(budget.capacity(), state.heaps()[id].extents.risk());
     let (_, heaps, stitches) = state.parts();
     let heap = &mut heaps[id];

@@ -13,6 +13,8 @@ use crate::ranges::Lane;
 /// The driver hands out device memory in multiples of this.
 const SEGMENT_GRAIN: Size = Size::mib(2);
 const BLOCK_PER_HEADROOM: u64 = 11;
+/// No other request can have the headroom of a live block, so it stays a small share of the device.
+const CAPACITY_PER_HEADROOM: u64 = 512;
 
 fn segment_size(block: Size, heap: HeapId, fit: Fit) -> Size {
     match fit {
@@ -28,9 +30,10 @@ fn segment_size(block: Size, heap: HeapId, fit: Fit) -> Size {
 
 pub fn grow(pool: &Pool, need: &Need, heap: HeapId, fit: Fit) -> Result<Block> {
     // Otherwise a buffer that keeps growing would cost what it does without the pool, and the pool's own work on top.
-    let has_headroom = fit == Fit::Roomy && need.kind() == Kind::Device && pool.lock().expects_larger(Kind::Device);
-    let block = if has_headroom { need.size + need.size / BLOCK_PER_HEADROOM } else { need.size };
-    let (budget, size) = (pool.budget(need.kind()), segment_size(block, heap, fit));
+    let has_headroom = fit == Fit::Roomy && need.kind() == Kind::Device && pool.lock().expects_larger();
+    let budget = pool.budget(need.kind());
+    let headroom = (need.size / BLOCK_PER_HEADROOM).min(budget.capacity() / CAPACITY_PER_HEADROOM);
+    let size = segment_size(if has_headroom { need.size + headroom } else { need.size }, heap, fit);
     let (start, charge) = budget.spend(size, || need.source.allocate(size))?;
     let mut state = lock_to_count(pool);
     let leeway = Leeway::new(budget.capacity(), state.heap_mut(heap).extents.risk());

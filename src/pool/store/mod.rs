@@ -24,4 +24,5 @@ pub mod spills;
 pub mod state;
 pub mod stitches;
 pub mod tally;
+mod trend;
 pub mod whole_blocks;

@@ -21,9 +21,6 @@ const MOST_GHOSTS: usize = 256;
 /// After each this many growths, what was earned and not needed again decays, and so does a peak that is long past.
 const GROWTHS_PER_DECAY: u32 = 64;
 
-/// So many rising requests in a row are taken for a buffer that keeps growing.
-const RISES_OF_A_GROWING_BUFFER: u32 = 4;
-
 /// An allocation that was given back, and the sizes that it could have served.
 #[derive(Clone, Copy)]
 pub struct Ghost {
@@ -44,9 +41,6 @@ pub struct Slack {
     /// Since the last decay.
     growths: u32,
     has_earned: bool,
-    /// The request that last made the pool grow, and how many in a row were each a little larger than the one before.
-    last_growth: Size,
-    rises: u32,
     /// What was held after the program last reserved memory.
     pub reserved: Size,
 }
@@ -96,10 +90,6 @@ impl Slack {
         self.ghosts.push_front(ghost);
     }
 
-    pub fn expects_larger(&self) -> bool {
-        self.rises >= RISES_OF_A_GROWING_BUFFER
-    }
-
     /// The pool is about to grow for `need`. Slack is earned only if more of it would have made this a hit.
     pub fn note_growth(&mut self, peak: Size, need: &Need) -> Decay {
         let serves = |ghost: &Ghost| ghost.source == need.source && (ghost.least..=ghost.size).contains(&need.size);
@@ -108,13 +98,6 @@ impl Slack {
         {
             self.earned_by_ghosts = (self.earned_by_ghosts + need.size).min(Self::ceilings(peak).1);
         }
-        let last = std::mem::replace(&mut self.last_growth, need.size);
-        self.rises = match need.size {
-            // Rounding makes some steps equal.
-            size if size == last => self.rises.saturating_sub(1),
-            size if (last..last + last / 2).contains(&size) => (self.rises + 1).min(RISES_OF_A_GROWING_BUFFER + 2),
-            _ => 0,
-        };
         self.growths = (self.growths + 1) % GROWTHS_PER_DECAY;
         if self.growths != 0 {
             return Decay::NotYet;

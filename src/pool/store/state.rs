@@ -18,6 +18,7 @@ use super::spare::Piece;
 use super::spills::Spills;
 use super::stitches::{Page, Stitches};
 use super::tally::Tally;
+use super::trend::Trend;
 use super::whole_blocks::{Freed, Whole, WholeBlocks};
 use crate::base::{Addr, Device, Kind, Size};
 use crate::driver::PageHandle;
@@ -48,6 +49,8 @@ pub struct State {
     /// the device pages of its spills.
     counters: [Counters; Kind::ALL.len()],
     slacks: [Slack; Kind::ALL.len()],
+    /// Of the requests for device memory.
+    trend: Trend,
     /// The device memory that each thread has counted by itself, on the tuned path.
     threads: Vec<Arc<ThreadCounters>>,
     /// A lone thread may have counted large blocks without merging them.
@@ -59,7 +62,7 @@ impl State {
     pub fn new(progress: &'static Progress, device: Option<Device>) -> Self {
         let (heaps, stitches, whole_blocks, lanes, parking, loans, leaked, counters, slacks, threads) =
             Default::default();
-        let (arenas, graph_peaks, spills) = Default::default();
+        let (arenas, graph_peaks, spills, trend) = Default::default();
         Self {
             progress,
             device,
@@ -75,6 +78,7 @@ impl State {
             leaked,
             counters,
             slacks,
+            trend,
             threads,
             has_lone_counts: false,
         }
@@ -316,11 +320,14 @@ impl State {
         if slack.note_growth(counters.high_water_with(need.size), need) == Decay::Due {
             counters.decay_high_water();
         }
+        if need.kind() == Kind::Device {
+            self.trend.note_growth(need.size, counters.active());
+        }
     }
 
-    /// Whether the next request that makes the pool grow is likely to be a little larger than the last.
-    pub fn expects_larger(&self, kind: Kind) -> bool {
-        self.slacks[kind as usize].expects_larger()
+    /// Whether the next request that makes device memory grow is likely to be a little larger than the last.
+    pub fn expects_larger(&self) -> bool {
+        self.trend.expects_larger()
     }
 
     /// The peak of active device memory since the last call.
@@ -352,6 +359,9 @@ impl State {
         for kind in Kind::ALL.into_iter().filter(|&kind| kinds(kind)) {
             self.counters(kind).reset_high_water();
             self.slacks[kind as usize] = Slack::default();
+        }
+        if kinds(Kind::Device) {
+            self.trend = Trend::default();
         }
         HeapId::all().filter(|id| kinds(id.source().kind())).for_each(|id| self.heaps[id].is_reserved = false);
     }
