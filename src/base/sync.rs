@@ -20,7 +20,7 @@ pub use super::scheduled::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUs
 
 /// For what a thread of the driver's touches, which no test's scheduler can switch away from. They have no rank.
 pub mod unscheduled {
-    pub use std::sync::atomic::AtomicBool;
+    pub use std::sync::atomic::{AtomicBool, AtomicUsize};
     pub use std::sync::{Mutex, MutexGuard};
 }
 
