@@ -4,6 +4,7 @@ use std::io::{IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -59,7 +60,8 @@ pub fn deliver<T>(bytes: &[u8], descriptors: usize, read: impl FnOnce(&Socket) -
     sendmsg(&sender, &[IoSlice::new(bytes)], &mut attached, SendFlags::empty()).unwrap();
     drop(sent);
     let result = read(&receiver);
-    kept.set_nonblocking(true).unwrap();
+    // A tool that lists this process's descriptors delays a close for a moment. A leak is for good.
+    kept.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
     assert_eq!(kept.read(&mut [0]).ok(), Some(0), "a descriptor has leaked");
     result
 }
