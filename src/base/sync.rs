@@ -18,7 +18,8 @@ use super::scheduled::RawMutex;
 #[cfg(test)]
 pub use super::scheduled::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize, sleep};
 
-/// For what a thread of the driver's touches, which no test's scheduler can switch away from. They have no rank.
+/// For what a thread of the driver's touches, which no test's scheduler can switch away from, and for hints that affect
+/// only timing. They have no rank.
 pub mod unscheduled {
     pub use std::sync::atomic::{AtomicBool, AtomicUsize};
     pub use std::sync::{Mutex, MutexGuard};
