@@ -127,6 +127,34 @@ CASE(steady_loop_stops_calling_the_driver, "sim backings") {
   CHECK_EQ(device_stats().page_moves, warm.page_moves);
 }
 
+// Each of the two heaps would fit in the slack only by taking the other's idle pages.
+CASE(loop_of_small_and_large_phases_stops_calling_the_driver, "sim") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  take_on(stream, GiB);
+  auto step = [=] {
+    for (const size_t size : {MiB, 16 * MiB}) {
+      std::vector<void *> blocks(64 * MiB / size);
+      for (void *&block : blocks) block = take_on(stream, size);
+      for (void *block : blocks) give_on(stream, block);
+      synchronize();
+    }
+  };
+  for (int warm_up = 0; warm_up < 40; warm_up++) step();
+  const uint64_t warm = device_stats().driver_allocations;
+  for (int round = 0; round < 20; round++) step();
+  CHECK_EQ(device_stats().driver_allocations, warm);
+}
+
+CASE(lone_stream_grows_in_few_pages, "sim gpu") {
+  cu::open();
+  const cu::Stream stream = new_stream();
+  for (int count = 0; count < 80; count++) take_on(stream, 24 * MiB);
+  const pool_stats_t end = device_stats();
+  CHECK_LE(end.driver_allocations, end.held_bytes / (12 * MiB));
+  CHECK_LE(end.held_bytes, end.active_bytes + 16 * MiB);
+}
+
 // Each job frees its workspace and then a neighbour, on an aged stream that the pool never hears of again.
 CASE(finished_memory_is_reused_whichever_stream_freed_it, "sim gpu") {
   const cu::Context context = cu::open();
@@ -173,6 +201,46 @@ CASE(free_between_covered_ranges_strands_neither, "sim") {
   synchronize();
   take_on(second, GiB);
   CHECK_LE(device_stats().peak_held_bytes, GiB + 64 * MiB);
+}
+
+// Likewise, but the free names a recycled handle, and the stream that covered the two can record nothing more.
+CASE(free_on_a_recycled_handle_strands_no_covered_neighbour, "sim") {
+  cu::open();
+  const cu::Stream dead = new_stream(), other = new_stream();
+  age(dead);
+  void *const below = take_on(dead, 512 * MiB), *const between = take_on(dead, 2 * MiB);
+  void *const above = take_on(dead, 512 * MiB);
+  for (void *block : {below, above}) give_on(dead, block);
+  OK(cu::StreamDestroy(dead));
+  const cu::Stream heir = new_stream();
+  CHECK_EQ(heir, dead);
+  give_on(heir, between);
+  synchronize();
+  take_on(other, GiB);
+  CHECK_LE(device_stats().peak_held_bytes, GiB + 64 * MiB);
+}
+
+// The last free waits in the thread's cache, and joins two covered ranges only when that is drained.
+CASE(drain_strands_no_covered_neighbour, "sim") {
+  cu::open();
+  const cu::Stream silent = new_stream(), other = new_stream();
+  const auto drain = [] {
+    size_t releasable;
+    OK(pool_releasable(0, &releasable));
+  };
+  age(silent);
+  std::vector<void *> blocks(1024);
+  for (void *&block : blocks) block = take_on(silent, MiB);
+  void *const between = blocks[512];
+  for (void *block : blocks)
+    if (block != between) give_on(silent, block);
+  drain();
+  take_on(silent, 4 * MiB);  // A growth records an event.
+  give_on(silent, between);
+  drain();
+  synchronize();
+  for (void *&block : blocks) block = take_on(other, MiB);
+  CHECK_LE(device_stats().peak_held_bytes, GiB * 1.1 + 64 * MiB);
 }
 
 CASE(block_that_a_dead_stream_used_is_reused, "sim gpu preload recent") {

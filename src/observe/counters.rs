@@ -77,6 +77,10 @@ impl ThreadCounters {
         self.allocations.load(Relaxed)
     }
 
+    pub fn frees(&self) -> u64 {
+        self.frees.load(Relaxed)
+    }
+
     #[inline(always)]
     pub fn note_large(&self) {
         self.large_allocations.store(self.large_allocations.load(Relaxed) + 1, Relaxed);
@@ -174,6 +178,10 @@ impl Counters {
         self.allocations += thread.allocations.load(Relaxed);
         self.large_allocations += thread.large_allocations.load(Relaxed);
         self.frees += thread.frees.load(Relaxed);
+    }
+
+    pub fn frees(&self) -> u64 {
+        self.frees
     }
 
     pub fn active(&self) -> Size {

@@ -38,6 +38,11 @@ impl Cover {
         if range.tick > self.tick { range.size - range.core.size() } else { Size::ZERO }
     }
 
+    /// Whether a free into `lane`, whose cover this is, merges with a neighbour.
+    pub fn joins(&self, neighbour: &Node, lane: Lane, merging: Merging) -> bool {
+        neighbour.lane == lane && (merging == Merging::Always || neighbour.tick > self.tick)
+    }
+
     pub fn core_of(&self, range: &Node) -> Core {
         if range.tick > self.tick { range.core } else { Core::within(range.start, range.end()) }
     }

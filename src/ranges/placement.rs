@@ -89,7 +89,7 @@ impl Ranges {
     /// ranges while clean gaps would do.
     #[inline(always)]
     pub fn is_wanted(&self, lane: Lane) -> bool {
-        self.lanes.get(lane.0 as usize).is_some_and(|bins| bins.cover.merging == Merging::UncoveredOnly)
+        self.merging(lane) == Merging::UncoveredOnly
     }
 
     /// Which of `lane` and the clean one has the smaller range that holds `size`, and that range's size.
@@ -145,13 +145,21 @@ impl Ranges {
     }
 
     /// Likewise for a block that a caller has just freed, so that `tick` is the latest.
-    ///
-    /// It returns whether more than the block may have become uncovered: of two covered neighbours, only one stays a core.
     #[inline(always)]
-    pub fn put_freed(&mut self, id: NodeId, lane: Lane, tick: Tick) -> bool {
+    pub fn put_freed(&mut self, id: NodeId, lane: Lane, tick: Tick) {
+        if !self.put_keeping_cover(id, lane, tick) {
+            self.put_joining(id, lane, tick, self.merging(lane));
+        }
+    }
+
+    /// Likewise, unless that would uncover so much else that an event were due. Of two covered neighbours, only one stays
+    /// a core; and a stream that is dead or silent records nothing, so the other would be lost to all. `false` means that
+    /// nothing was done.
+    #[inline(always)]
+    pub fn put_keeping_cover(&mut self, id: NodeId, lane: Lane, tick: Tick) -> bool {
         let Some(bins) = self.lanes.get_mut(lane.0 as usize) else {
             self.put(id, lane, tick);
-            return false;
+            return true;
         };
         let mut nodes = self.nodes.table();
         let Node { before, after, size, .. } = nodes[id];
@@ -162,15 +170,37 @@ impl Ranges {
             let changes_a_core = (joins[0] && (below.tick <= covered || (joins[1] && below.core != Core::NONE)))
                 || (joins[1] && above.tick <= covered);
             if changes_a_core {
-                let merging = bins.cover.merging;
-                self.put_joining(id, lane, tick, merging);
-                return true;
+                return self.put_beside_core(id, lane, tick);
             }
             bins.cover.uncovered += size;
             self.uncovered += size;
         }
         self.journal.note(merge(&mut nodes, bins, id, lane, tick, joins));
-        false
+        true
+    }
+
+    /// `put_freed` where no event may follow. If merging would uncover too much, the range stays apart.
+    #[inline(always)]
+    pub fn put_unrecorded(&mut self, id: NodeId, lane: Lane, tick: Tick) {
+        if !self.put_keeping_cover(id, lane, tick) {
+            self.put_apart(id, lane, tick);
+        }
+    }
+
+    #[inline(never)]
+    fn put_beside_core(&mut self, id: NodeId, lane: Lane, tick: Tick) -> bool {
+        let (freed, cover) = (&self[id], &self.lanes[lane.0 as usize].cover);
+        let joined_core = |id: NodeId| {
+            if cover.joins(&self[id], lane, cover.merging) { cover.core_of(&self[id]).size() } else { Size::ZERO }
+        };
+        let lost = joined_core(freed.before).min(joined_core(freed.after));
+        let may_join = lost == Size::ZERO || !self.would_need_cover(lane, freed.size + lost);
+        may_join.then(|| self.put_joining(id, lane, tick, self.merging(lane))).is_some()
+    }
+
+    #[inline(always)]
+    fn merging(&self, lane: Lane) -> Merging {
+        self.lanes.get(lane.0 as usize).map_or(Merging::Always, |bins| bins.cover.merging)
     }
 
     #[inline(never)]
@@ -181,7 +211,7 @@ impl Ranges {
         let (mut core, mut counted) = (cover.core_of(&Node { tick, core: Core::NONE, ..freed }), Size::ZERO);
         let joins = [freed.before, freed.after].map(|neighbour| {
             let neighbour = &nodes[neighbour];
-            let joins = neighbour.lane == lane && (merging == Merging::Always || neighbour.tick > cover.tick);
+            let joins = cover.joins(neighbour, lane, merging);
             if joins {
                 core = std::cmp::max_by_key(core, cover.core_of(neighbour), |core| core.size());
                 counted += cover.share(neighbour);

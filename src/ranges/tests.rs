@@ -90,7 +90,11 @@ proptest! {
                 Step::Put(which, lane, merge) if !live.is_empty() => {
                     let id = live.swap_remove(which % live.len());
                     shadow[cells(&ranges[id])].fill(Cell::Free(lane, now));
-                    if merge || lane == Lane::CLEAN { ranges.put_freed(id, lane, now); } else { ranges.put_apart(id, lane, now); }
+                    match (merge || lane == Lane::CLEAN, which % 2) {
+                        (true, 0) => ranges.put_freed(id, lane, now),
+                        (true, _) => ranges.put_unrecorded(id, lane, now),
+                        (false, _) => _ = ranges.put_apart(id, lane, now),
+                    }
                 }
                 Step::Put(..) => {}
                 Step::Settle(lane, age) => {

@@ -23,6 +23,8 @@ const PAGES_PER_REQUEST: u64 = 8;
 const PAGES_PER_RISING_REQUEST: u64 = 3;
 const SMALLEST_RISING: Size = Size::mib(16);
 const PAGES_PER_LIMIT: u64 = 768;
+/// A stream that has the pool to itself packs its large blocks so tightly that few pages are partly live.
+const LEAST_IF_ALONE: Size = Size::mib(16);
 /// A pool below this size is within the slack's floor whatever becomes of its pages, so they can be larger.
 const STARTING: Size = Size::mib(48);
 const FIRST_STEP: Size = Size::mib(8);
@@ -72,6 +74,7 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
     let excess = state.excess(Kind::Device, need.size);
     let spare = if fit == Fit::Roomy { allowed.min(budget.room()) } else { Size::ZERO };
     let is_rising = fit == Fit::Roomy && need.size >= SMALLEST_RISING && state.expects_larger();
+    let is_alone = !state.lanes_mut().are_several_busy();
     let leeway = Leeway::new(budget.capacity(), state.heaps()[id].extents.risk());
     let (_, heaps, stitches) = state.parts();
     let heap = &mut heaps[id];
@@ -105,7 +108,7 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
         }
     }
 
-    let (step, page_size) = steps_for(need, held, budget.most_held(), is_rising);
+    let (step, page_size) = steps_for(need, held, budget.most_held(), is_rising, is_alone);
     // A buffer that keeps growing will soon use a whole step, so that may pass the slack.
     let spare = if is_rising { spare.max(missing + step).min(budget.room()) } else { spare };
     let roomy = missing.round_up(step);
@@ -114,7 +117,7 @@ fn next_step(pool: &Pool, need: &Need, id: HeapId, fit: Fit) -> Step {
 }
 
 /// In what steps a pool that holds `held` under `limit` should grow for a need, and with pages of what size.
-fn steps_for(need: &Need, held: Size, limit: Size, is_rising: bool) -> (Size, Size) {
+fn steps_for(need: &Need, held: Size, limit: Size, is_rising: bool, is_alone: bool) -> (Size, Size) {
     let largest = LARGEST_PAGE.min(limit / PAGES_PER_LIMIT);
     let as_page = |size: Size| size.min(largest).round_down(PAGE_GRAIN).max(PAGE_GRAIN);
     let step = as_page(match need {
@@ -122,6 +125,7 @@ fn steps_for(need: &Need, held: Size, limit: Size, is_rising: bool) -> (Size, Si
         Need { capturing: true, .. } => held / PAGES_PER_POOL / 4,
         _ if is_rising => (need.size / PAGES_PER_RISING_REQUEST).max(held / PAGES_PER_POOL),
         _ if held < STARTING && need.size > LARGEST_SMALL => FIRST_STEP,
+        _ if is_alone && need.size > LARGEST_SMALL => (held / PAGES_PER_POOL).max(LEAST_IF_ALONE),
         _ => held / PAGES_PER_POOL,
     });
     (step, step.max(as_page(need.size / PAGES_PER_REQUEST)))
@@ -177,7 +181,7 @@ fn stitch(mapper: &mut Mapper, need: &Need, heap: HeapId, pages: Vec<Page>, node
         nodes.iter().for_each(|&node| state.heap_mut(heap).put(node, stream, tick));
     })?;
     state.counters(Kind::Device).page_moves += pages.len() as u64;
-    state.note_stitch(need.size);
+    state.note_moved_pages(need.size);
     state.stitches_mut().add(Stitch { start, reserved, pages, state: Use::Live(nodes), graphs: Vec::new() });
     Ok(Block::stitched(pool.id, start, need.size))
 }
@@ -192,7 +196,7 @@ fn lengthen(mapper: &mut Mapper, need: &Need, start: Addr, pages: Vec<Page>) -> 
     let mut state = lock_to_count(pool);
     mapped.inspect_err(|_| state.put(&block, need.stream.map(|(stream, _)| stream)))?;
     state.counters(Kind::Device).page_moves += pages.len() as u64;
-    state.note_stitch(need.size);
+    state.note_moved_pages(need.size);
     state.stitches_mut().at(start).pages.extend(pages);
     Ok(block)
 }

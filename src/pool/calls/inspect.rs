@@ -11,7 +11,8 @@ use crate::pool::order::gate::is_watched;
 use crate::pool::policy::dispose::unpark;
 use crate::pool::policy::unpooled;
 use crate::pool::registry::accounts::{self, pools_of};
-use crate::pool::registry::pool::Pool;
+use crate::pool::registry::mode;
+use crate::pool::registry::pool::{Pool, StateGuard};
 use crate::pool::store::budget::Account;
 use crate::pool::thread::cache::drain_caches;
 use crate::source::Source;
@@ -59,7 +60,7 @@ pub fn reset_peaks(place: Place) -> Result<()> {
         accounts::open(account)?.reset_peak();
         for pool in pools_of(account) {
             let mut state = pool.lock();
-            state.merge_threads();
+            state.counts_mut().merge_threads();
             Kind::ALL
                 .into_iter()
                 .filter(|&kind| account.covers(kind))
@@ -80,12 +81,26 @@ pub(super) fn releasable_of(account: Account, kinds: impl Fn(Kind) -> bool) -> R
         if !is_watched() {
             inside(pool)?;
         }
-        drain_caches(pool);
-        unpark(pool);
-        let idle = pool.lock().releasable().idle_sizes(|source: Source, _| kinds(source.kind()));
+        let idle = lock_with_all_cached(pool).releasable().idle_sizes(|source: Source, _| kinds(source.kind()));
         Ok((idle.pages + idle.others).0)
     };
     pools_of(account).map(idle).sum()
+}
+
+/// Locks a pool once the blocks of its thread caches, and the parked ones that are done, are in its heaps. For a program
+/// that polls, that is usually so already: only a free fills a thread cache.
+fn lock_with_all_cached(pool: &Pool) -> StateGuard<'_> {
+    let mut state = pool.lock();
+    let frees = state.counts_mut().device_frees();
+    if frees == state.counts_mut().drained_after && !mode::has_exported() && !state.parking_mut().has_queued() {
+        return state;
+    }
+    drop(state);
+    drain_caches(pool);
+    unpark(pool);
+    let mut state = pool.lock();
+    state.counts_mut().drained_after = frees;
+    state
 }
 
 /// What the live blocks of this name add up to.

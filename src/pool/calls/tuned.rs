@@ -133,8 +133,9 @@ fn cache_and_announce(pool: &Pool, presumed: Arc<Stream>, handle: StreamHandle, 
     let verified = if presumed.answers_to(handle) { Some(presumed.clone()) } else { heir() };
     let mut state = pool.lock();
     let tick = state.tick();
-    state.heap_mut(heap).put(node, Some(verified.as_ref().unwrap_or(&presumed)), tick);
-    verified.inspect(|stream| _ = pool.announce_in(state, stream, handle));
+    let Some(stream) = verified else { return state.heap_mut(heap).ranges.put_unrecorded(node, presumed.lane, tick) };
+    state.heap_mut(heap).put(node, Some(&stream), tick);
+    pool.announce_in(state, &stream, handle);
 }
 
 /// Looks at this thread's cache in the current context. That it has one proves that the context is alive.

@@ -4,6 +4,7 @@ pub mod arenas;
 pub mod block;
 pub mod budget;
 pub mod cells;
+pub mod counts;
 pub mod extents;
 pub mod gaps;
 pub mod heap;

@@ -13,7 +13,7 @@ pub const FLOOR: Size = Size::mib(64);
 /// A loop settles after a few churns. A program that goes on needing them with no new peak earns a share of each as
 /// further slack, so that they die out there too.
 const FREE_CHURNS: u32 = 32;
-const STITCHED_PER_EARNED: u64 = 8;
+const MOVED_PER_EARNED: u64 = 8;
 /// Of the slack, for a pool with guarded pages. With less, a loop takes more rounds to settle.
 const GUARDED_SHARE: f64 = 0.75;
 /// How many allocations that the slack sent back to the driver are remembered.
@@ -31,8 +31,8 @@ pub struct Ghost {
 
 #[derive(Default)]
 pub struct Slack {
-    /// By stitching, and by growing for what a ghost would have served.
-    earned_by_stitches: Size,
+    /// By moving pages, and by growing for what a ghost would have served.
+    earned_by_pages: Size,
     earned_by_ghosts: Size,
     ghosts: VecDeque<Ghost>,
     /// The peak of active bytes when it last rose markedly, and the churns since.
@@ -58,12 +58,12 @@ impl Slack {
         let share = if kind == Kind::Device { SLACK.number() } else { SLACK.number().max(1.0) };
         // Guarded pages lie idle while smaller blocks need memory, so such a pool fills whatever slack it has.
         let share = if kind == Kind::Device && has_guarded_pages { share * GUARDED_SHARE } else { share };
-        let (by_stitches, by_ghosts) = Self::ceilings(peak);
-        let earned = self.earned_by_stitches.min(by_stitches) + self.earned_by_ghosts.min(by_ghosts);
+        let (by_pages, by_ghosts) = Self::ceilings(peak);
+        let earned = self.earned_by_pages.min(by_pages) + self.earned_by_ghosts.min(by_ghosts);
         (peak.times(1.0 + share) + earned).max(self.reserved).max(FLOOR)
     }
 
-    /// The most that can be earned by stitches, and by ghosts.
+    /// The most that can be earned by pages, and by ghosts.
     fn ceilings(peak: Size) -> (Size, Size) {
         (peak.times(SLACK.number() / 2.0) + FLOOR / 2, (peak / 4).max(FLOOR * 4))
     }
@@ -78,10 +78,9 @@ impl Slack {
         self.churns > FREE_CHURNS
     }
 
-    pub fn note_stitch(&mut self, peak: Size, size: Size) {
+    pub fn note_moved_pages(&mut self, peak: Size, size: Size) {
         if self.keeps_churning(peak) {
-            self.earned_by_stitches =
-                (self.earned_by_stitches + size / STITCHED_PER_EARNED).min(Self::ceilings(peak).0);
+            self.earned_by_pages = (self.earned_by_pages + size / MOVED_PER_EARNED).min(Self::ceilings(peak).0);
         }
     }
 
@@ -103,7 +102,7 @@ impl Slack {
             return Decay::NotYet;
         }
         if !std::mem::take(&mut self.has_earned) {
-            (self.earned_by_stitches, self.earned_by_ghosts) = (self.earned_by_stitches / 2, self.earned_by_ghosts / 2);
+            (self.earned_by_pages, self.earned_by_ghosts) = (self.earned_by_pages / 2, self.earned_by_ghosts / 2);
         }
         Decay::Due
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::arenas::{Arenas, Site, Usable};
 use super::block::{Block, Need, Origin};
 use super::budget::{Account, Budget, Charge};
+use super::counts::Counts;
 use super::extents::Extent;
 use super::heap::{Heap, HeapId, Lifted};
 use super::heaps::Heaps;
@@ -22,7 +23,7 @@ use super::trend::Trend;
 use super::whole_blocks::{Freed, Whole, WholeBlocks};
 use crate::base::{Addr, Device, Kind, Size};
 use crate::driver::PageHandle;
-use crate::observe::{Counters, Stats, ThreadCounters};
+use crate::observe::{Counters, Stats};
 use crate::pool::order::graph::Graph;
 use crate::pool::order::progress::Progress;
 use crate::pool::order::stream::Stream;
@@ -45,23 +46,16 @@ pub struct State {
     graph_peaks: Tally,
     /// Blocks that were freed once CUDA may have been torn down. They are never used again, and no deleter is run.
     leaked: Vec<Block>,
-    /// A kind's held bytes are its extents, its whole blocks, its direct and adopted blocks, its victims, and
-    /// the device pages of its spills.
-    counters: [Counters; Kind::ALL.len()],
+    counts: Counts,
     slacks: [Slack; Kind::ALL.len()],
     /// Of the requests for device memory.
     trend: Trend,
-    /// The device memory that each thread has counted by itself, on the tuned path.
-    threads: Vec<Arc<ThreadCounters>>,
-    /// A lone thread may have counted large blocks without merging them.
-    has_lone_counts: bool,
 }
 
 /// The parts, for changes that concern only one.
 impl State {
     pub fn new(progress: &'static Progress, device: Option<Device>) -> Self {
-        let (heaps, stitches, whole_blocks, lanes, parking, loans, leaked, counters, slacks, threads) =
-            Default::default();
+        let (heaps, stitches, whole_blocks, lanes, parking, loans, leaked, counts, slacks) = Default::default();
         let (arenas, graph_peaks, spills, trend) = Default::default();
         Self {
             progress,
@@ -76,11 +70,9 @@ impl State {
             parking,
             loans,
             leaked,
-            counters,
+            counts,
             slacks,
             trend,
-            threads,
-            has_lone_counts: false,
         }
     }
 
@@ -153,8 +145,13 @@ impl State {
     }
 
     #[inline(always)]
+    pub fn counts_mut(&mut self) -> &mut Counts {
+        &mut self.counts
+    }
+
+    #[inline(always)]
     pub fn counters(&mut self, kind: Kind) -> &mut Counters {
-        &mut self.counters[kind as usize]
+        &mut self.counts[kind]
     }
 
     /// Advances the pool's clock.
@@ -167,7 +164,7 @@ impl State {
 /// Counting, and the slack.
 impl State {
     pub fn held(&self, kind: Kind) -> Size {
-        self.counters[kind as usize].held()
+        self.counts[kind].held()
     }
 
     /// The pool now has these bytes. With `let_go`, this is the only change to what it holds.
@@ -226,64 +223,13 @@ impl State {
         }
     }
 
-    /// Whether several threads count here. While only one does, it never merges its counters on the tuned path.
-    #[inline(always)]
-    pub fn is_shared(&self) -> bool {
-        self.threads.len() > 1
-    }
-
-    pub fn add_thread(&mut self, thread: Arc<ThreadCounters>) {
-        if !self.is_shared() {
-            self.merge_threads();
-        }
-        self.threads.push(thread);
-    }
-
-    pub fn remove_thread(&mut self, thread: &Arc<ThreadCounters>) {
-        self.counters(Kind::Device).merge(thread);
-        self.counters(Kind::Device).add_rest(thread);
-        self.threads.retain(|other| !Arc::ptr_eq(other, thread));
-    }
-
-    #[inline(always)]
-    pub fn note_lone_counts(&mut self) {
-        self.has_lone_counts = true;
-    }
-
-    /// Merges the calling thread's counters. What a lone thread has left unmerged came before them.
-    #[inline(always)]
-    pub fn merge_own(&mut self, own: Option<&ThreadCounters>) {
-        if self.has_lone_counts {
-            self.merge_all_but(own);
-        }
-        own.inspect(|own| self.counters(Kind::Device).merge(own));
-    }
-
-    #[cold]
-    fn merge_all_but(&mut self, own: Option<&ThreadCounters>) {
-        self.has_lone_counts = false;
-        let others = self.threads.iter().filter(|thread| own.is_none_or(|own| !std::ptr::eq(&***thread, own)));
-        others.for_each(|thread| self.counters[Kind::Device as usize].merge(thread));
-    }
-
-    pub fn merge_threads(&mut self) {
-        self.threads.iter().for_each(|thread| self.counters[Kind::Device as usize].merge(thread));
-    }
-
-    #[cfg(test)]
-    pub fn has_threads(&self) -> bool {
-        !self.threads.is_empty()
-    }
-
     pub fn stats(&self, kind: Kind) -> Stats {
-        let threads = if kind == Kind::Device { &self.threads[..] } else { &[] };
-        let stats = self.counters[kind as usize].stats(threads.iter().map(|thread| &**thread));
-        Stats { graph_bytes: self.graph_size(kind).0, ..stats }
+        Stats { graph_bytes: self.graph_size(kind).0, ..self.counts.stats(kind) }
     }
 
     /// How much of `kind` the slack allows to be held, once `size` more is active. What graphs keep is not slack.
     pub fn allowed(&self, kind: Kind, size: Size) -> Size {
-        self.allowed_at(kind, self.counters[kind as usize].high_water_with(size))
+        self.allowed_at(kind, self.counts[kind].high_water_with(size))
     }
 
     fn allowed_at(&self, kind: Kind, peak: Size) -> Size {
@@ -296,16 +242,17 @@ impl State {
         (self.held(kind) + size).saturating_sub(self.allowed(kind, size))
     }
 
-    /// Notes that idle pages were stitched together for a block of `size`.
-    pub fn note_stitch(&mut self, size: Size) {
-        let device = Kind::Device as usize;
-        self.slacks[device].note_stitch(self.counters[device].high_water_with(size), size);
+    /// Notes that the slack has moved idle pages: into a stitch, or back to the driver for another heap's sake.
+    pub fn note_moved_pages(&mut self, size: Size) {
+        self.slacks[Kind::Device as usize].note_moved_pages(self.counts[Kind::Device].high_water_with(size), size);
     }
 
     /// Notes that the slack sends a victim back to the driver.
     pub fn note_release(&mut self, victim: &Victim) {
         let ghost = match *victim {
-            Victim::Extent(_, Lifted { extent: Extent { page: Some(_), .. }, .. }) => return,
+            Victim::Extent(_, Lifted { extent: Extent { page: Some(_), size, .. }, .. }) => {
+                return self.note_moved_pages(size);
+            }
             Victim::Extent(heap, Lifted { least, extent, .. }) => {
                 Ghost { source: heap.source(), least, size: extent.size }
             }
@@ -316,7 +263,7 @@ impl State {
 
     /// Notes that nothing cached can serve `need`.
     pub fn note_growth(&mut self, need: &Need) {
-        let (slack, counters) = (&mut self.slacks[need.kind() as usize], &mut self.counters[need.kind() as usize]);
+        let (slack, counters) = (&mut self.slacks[need.kind() as usize], &mut self.counts[need.kind()]);
         if slack.note_growth(counters.high_water_with(need.size), need) == Decay::Due {
             counters.decay_high_water();
         }
@@ -332,7 +279,7 @@ impl State {
 
     /// The peak of active device memory since the last call.
     pub fn take_recent_peak(&mut self) -> Size {
-        self.merge_threads();
+        self.counts.merge_threads();
         self.counters(Kind::Device).take_recent_peak()
     }
 

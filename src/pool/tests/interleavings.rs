@@ -119,7 +119,8 @@ fn counters_neither_lose_nor_repeat_a_call() {
         let mut last = first;
         loop {
             // Each worker's counters are listed until the last step of its exit.
-            let is_over = last.frees == first.frees + 2 * EACH && pools().all(|pool| !pool.lock().has_threads());
+            let is_over =
+                last.frees == first.frees + 2 * EACH && pools().all(|pool| !pool.lock().counts_mut().has_threads());
             let now = stats(None).unwrap();
             assert!((last.allocations..=first.allocations + 2 * EACH).contains(&now.allocations));
             assert!((last.frees..=first.frees + 2 * EACH).contains(&now.frees));

@@ -49,7 +49,7 @@ pub fn bid_for_lone_mode(round: u64) {
         let caches = OPEN.get().lock().clone();
         caches.iter().for_each(|cache| drop(cache.lists.lock()));
         // The last lone thread's peaks came before this one's, and must not be added to them.
-        pools().for_each(|pool| pool.lock().merge_own(None));
+        pools().for_each(|pool| pool.lock().counts_mut().merge_own(None));
     });
 }
 
@@ -256,13 +256,11 @@ impl ThreadCache {
         let ranges = &mut state.heap_mut(self.large.heap()).ranges;
         let size = ranges[node].size;
         self.counters.freed(size);
-        let freed = if ranges.would_need_cover(self.lane, size) {
+        let freed = if !ranges.would_need_cover(self.lane, size) && ranges.put_keeping_cover(node, self.lane, tick) {
+            Freed::Quietly
+        } else {
             rarely();
             Freed::Withheld(node)
-        } else if ranges.put_freed(node, self.lane, tick) && ranges.needs_cover(self.lane) {
-            Freed::PastBound
-        } else {
-            Freed::Quietly
         };
         self.unlock_pool(state, &section);
         Some(freed)
@@ -315,16 +313,16 @@ impl ThreadCache {
     #[inline(always)]
     fn unlock_pool<const LONE: bool>(&self, mut state: StateGuard<'_>, _: &Section<LONE>) {
         if LONE {
-            state.note_lone_counts();
-        } else if state.is_shared() {
-            state.merge_own(Some(&self.counters));
+            state.counts_mut().note_lone_counts();
+        } else if state.counts_mut().is_shared() {
+            state.counts_mut().merge_own(Some(&self.counters));
         }
     }
 
     #[inline(always)]
     fn put_small(&self, state: &mut State, entry: Entry) {
         let tick = state.tick();
-        state.heap_mut(self.small.heap()).ranges.put_freed(entry.node(), self.lane, tick);
+        state.heap_mut(self.small.heap()).ranges.put_unrecorded(entry.node(), self.lane, tick);
     }
 }
 

@@ -123,7 +123,7 @@ impl Local {
     fn end(mut self) {
         self.routes.close_destroyed(|route| route.handle == StreamHandle::PER_THREAD);
         self.routes.close_all();
-        self.counters.iter().for_each(|(pool, counters)| pool.lock().remove_thread(counters));
+        self.counters.iter().for_each(|(pool, counters)| pool.lock().counts_mut().remove_thread(counters));
     }
 
     fn refresh(&mut self) {
@@ -142,7 +142,7 @@ impl Local {
             return counters.clone();
         }
         let counters = Arc::<ThreadCounters>::default();
-        pool.lock().add_thread(counters.clone());
+        pool.lock().counts_mut().add_thread(counters.clone());
         self.counters.push((pool, counters.clone()));
         counters
     }
@@ -182,12 +182,12 @@ pub fn forget(stream: &Stream) {
 /// peaks are exact for a single thread.
 pub fn lock_to_count(pool: &Pool) -> StateGuard<'_> {
     let mut state = pool.lock();
-    if !state.is_shared() {
-        state.merge_threads();
+    if !state.counts_mut().is_shared() {
+        state.counts_mut().merge_threads();
     } else {
         let local = LOCAL.get().and_then(|local| local.try_borrow().ok());
         let own = local.as_ref().and_then(|local| local.counters.iter().find(|entry| entry.0 == pool));
-        state.merge_own(own.map(|(_, counters)| &**counters));
+        state.counts_mut().merge_own(own.map(|(_, counters)| &**counters));
     }
     state
 }
