@@ -867,7 +867,7 @@ pool_status pool_hook_ask_neighbours(int device, pool_status (*attempt)(void *us
 
 /**
  * Corrects what `cuMemGetInfo` has just said. What the pool and this user's other pooled processes would give back counts as
- * free, and the card is no larger than its limit. A caller that polls gets the others' figures up to 20 ms old.
+ * free, and the card is no larger than its limit. A caller that polls gets the others' figures about 20 ms old.
  */
 pool_status pool_hook_memory_info(size_t *free_bytes,
                                   size_t *total_bytes);

@@ -3,6 +3,7 @@
 mod aligned_vec;
 mod backoff;
 mod cgroup;
+mod clock;
 mod error;
 mod foreign;
 pub mod host;
@@ -18,9 +19,11 @@ mod signals;
 pub(crate) mod socket;
 mod spin;
 pub(crate) mod sync;
+mod thread_line;
 mod units;
 
 pub(crate) use aligned_vec::AlignedVec;
+pub(crate) use clock::coarse_time;
 pub use error::{Code, Error, Result};
 pub(crate) use error::{invalid, warn};
 pub(crate) use foreign::ForeignLock;
@@ -30,6 +33,7 @@ pub use kind::{Device, Kind};
 pub(crate) use process::{PerProcess, fork_count};
 pub(crate) use signals::{BlockedSignals, spawn_quietly};
 pub(crate) use spin::{SpinGuard, SpinLock};
+pub(crate) use thread_line::{Line, thread_line};
 pub(crate) use units::{ALIGNMENT, Addr, MAX_SIZE, Size};
 pub use units::{Address, Bytes, Readable};
 

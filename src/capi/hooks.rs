@@ -194,7 +194,7 @@ pub unsafe extern "C" fn pool_hook_ask_neighbours(
 }
 
 /// Corrects what `cuMemGetInfo` has just said. What the pool and this user's other pooled processes would give back counts as
-/// free, and the card is no larger than its limit. A caller that polls gets the others' figures up to 20 ms old.
+/// free, and the card is no larger than its limit. A caller that polls gets the others' figures about 20 ms old.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pool_hook_memory_info(free_bytes: *mut usize, total_bytes: *mut usize) -> pool_status {
     guard(|| {

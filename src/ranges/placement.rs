@@ -414,6 +414,11 @@ impl Ranges {
         Some(changed)
     }
 
+    /// Whether `changes` would give an empty list.
+    pub fn is_unchanged(&self) -> bool {
+        self.journal.is_blank()
+    }
+
     /// The idle ranges, but for clean ones below `least`. Those have merged with their clean neighbours.
     pub fn idle_from(&self, least: Size) -> impl Iterator<Item = NodeId> {
         let pending = (Lane::CLEAN.0 + 1..self.lanes.len() as u32).flat_map(|lane| self.free_in(Lane(lane)));

@@ -1,9 +1,9 @@
 //! Asking the other pooled processes on a card. Their helper threads answer, so two that ask each other do not deadlock.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::base::sync::Mutex;
-use crate::base::{Device, MOST_DEVICES, PerProcess, Result, Size, rank};
+use crate::base::{Device, MOST_DEVICES, PerProcess, Result, Size, coarse_time, rank};
 use crate::control::{Patience, Request, Survey};
 use crate::driver::OrCount;
 use crate::pool::registry::cards;
@@ -72,15 +72,16 @@ struct Remembered {
     /// What the driver had free then.
     free: Size,
     /// Each question that is put moves this on by `INTERVAL`.
-    paid_until: Instant,
+    paid_until: Duration,
     /// When no neighbour was found, if none was.
-    alone_at: Option<Instant>,
+    alone_at: Option<Duration>,
 }
+
+static LAST: PerProcess<Mutex<Vec<Remembered>, rank::Leaf>> = PerProcess::new();
 
 /// How much the neighbours would give back, when the driver has `free`. A program that polls gets a recent answer.
 pub fn spare(device: Device, free: Size) -> Size {
-    static LAST: PerProcess<Mutex<Vec<Remembered>, rank::Leaf>> = PerProcess::new();
-    let now = Instant::now();
+    let now = coarse_time();
     let last = LAST.get().lock().iter().find(|last| last.device == device).copied();
     // A neighbour that had come since would have taken memory.
     let is_alone = |last: &Remembered| last.free == free && last.alone_at.is_some_and(|then| now < then + INTERVAL);
@@ -88,10 +89,15 @@ pub fn spare(device: Device, free: Size) -> Size {
         // What has become free since may be those very caches.
         return last.spare.saturating_sub(free.saturating_sub(last.free));
     }
+    ask_for_spare(device, free, now, last.map_or(now, |last| last.paid_until.max(now)) + INTERVAL)
+}
+
+#[cold]
+#[inline(never)]
+fn ask_for_spare(device: Device, free: Size, now: Duration, paid_until: Duration) -> Size {
     let mut answers = survey(device, Request::Holding, FOR_FIGURES).into_iter().flatten().peekable();
     let alone_at = answers.peek().is_none().then_some(now);
     let spare = Size(answers.filter_map(|(_, holding)| holding).fold(0, |sum: u64, it| sum.saturating_add(it.spare)));
-    let paid_until = last.map_or(now, |last| last.paid_until.max(now)) + INTERVAL;
     let mut all = LAST.get().lock();
     all.retain(|last| last.device != device);
     all.push(Remembered { device, spare, free, paid_until, alone_at });

@@ -156,7 +156,9 @@ impl Heap {
     }
 
     pub fn idle(&mut self) -> &IdleExtents {
-        self.idle.refresh(&mut self.ranges, &self.extents);
+        if !self.ranges.is_unchanged() {
+            self.idle.refresh(&mut self.ranges, &self.extents);
+        }
         &self.idle
     }
 

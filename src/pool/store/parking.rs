@@ -119,7 +119,7 @@ impl Parking {
 
     /// The capture of a graph that is gone, and has not been ended yet.
     pub fn next_gone(&self) -> Option<u64> {
-        self.endings.1.try_recv().ok()
+        if self.graphs.is_empty() { None } else { self.endings.1.try_recv().ok() }
     }
 
     /// Moves on the blocks of a graph that is gone.

@@ -6,14 +6,14 @@ use std::ptr::NonNull;
 
 use super::cache::ThreadCache;
 use super::routes::Route;
+use crate::base::{Line, thread_line};
 use crate::driver::{Driver, StreamHandle};
 use crate::pool::order::epoch::Epoch;
 use crate::pool::registry::mode;
 
-/// It is empty while `generation` is zero. Otherwise the thread's routes keep the cache alive, since `local` empties
+/// It is empty while `generation` and `trusted_in` are zero, whatever its handles are. Otherwise the thread's routes keep the cache alive, since `local` empties
 /// this before it changes them.
 #[cfg_attr(test, derive(Clone))]
-#[repr(align(64))]
 pub struct LastRoute {
     generation: Cell<u64>,
     handle: Cell<StreamHandle>,
@@ -25,25 +25,14 @@ pub struct LastRoute {
     cache: Cell<MaybeUninit<NonNull<ThreadCache>>>,
 }
 
-thread_local! {
-    static LAST_ROUTE: LastRoute = const {
-        LastRoute {
-            generation: Cell::new(0),
-            handle: Cell::new(StreamHandle::NONE),
-            presumable: Cell::new(StreamHandle::NONE),
-            trusted_in: Cell::new(Epoch::NEVER),
-            id: Cell::new(0),
-            driver: Cell::new(MaybeUninit::uninit()),
-            cache: Cell::new(MaybeUninit::uninit()),
-        }
-    };
-}
+const _: () = assert!(size_of::<LastRoute>() <= size_of::<Line>() && align_of::<LastRoute>() <= align_of::<Line>());
 
 impl LastRoute {
     #[inline(always)]
     pub fn get() -> &'static Self {
-        // SAFETY: it has no destructor, so it lasts as long as the thread, which a reference to cells cannot leave.
-        LAST_ROUTE.with(|last| unsafe { &*std::ptr::from_ref(last) })
+        // SAFETY: nothing else uses the line, and all zeros is an empty route. It lasts as long as the thread, which a
+        // reference to cells cannot leave.
+        unsafe { &*thread_line().cast() }
     }
 
     /// Copies one of this thread's routes, for as long as the settings are those of `generation`.
