@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::PerProcess;
 use super::sync::unscheduled::AtomicUsize;
 
 /// Collisions that are further apart than this cause no pause.
@@ -15,7 +16,7 @@ const STEP: Duration = Duration::from_micros(2);
 const LONGEST: Duration = Duration::from_micros(32);
 
 /// The threads that have collided, on whichever lock, and do not have it yet.
-static WAITING: AtomicUsize = AtomicUsize::new(0);
+static WAITING: PerProcess<AtomicUsize> = PerProcess::new();
 
 thread_local! {
     /// When this thread last got a lock after a collision in a crowd, and how long it had stood back.
@@ -24,9 +25,10 @@ thread_local! {
 
 /// Runs `acquire`, after a pause if other threads are waiting too.
 pub fn after_collision(acquire: impl FnOnce()) {
-    let pause = (WAITING.fetch_add(1, Relaxed) > 0).then(stand_back);
+    let waiting = WAITING.get();
+    let pause = (waiting.fetch_add(1, Relaxed) > 0).then(stand_back);
     acquire();
-    WAITING.fetch_sub(1, Relaxed);
+    waiting.fetch_sub(1, Relaxed);
     pause.inspect(|&pause| LAST.set(Some((Instant::now(), pause))));
 }
 

@@ -77,8 +77,9 @@ impl ThreadCounters {
         self.allocations.load(Relaxed)
     }
 
-    pub fn frees(&self) -> u64 {
-        self.frees.load(Relaxed)
+    /// Allocations and frees.
+    pub fn calls(&self) -> u64 {
+        self.allocations() + self.frees.load(Relaxed)
     }
 
     #[inline(always)]
@@ -180,8 +181,9 @@ impl Counters {
         self.frees += thread.frees.load(Relaxed);
     }
 
-    pub fn frees(&self) -> u64 {
-        self.frees
+    /// Allocations and frees, the driver's too.
+    pub fn calls(&self) -> u64 {
+        self.allocations + self.frees + self.driver_allocations + self.driver_frees
     }
 
     pub fn active(&self) -> Size {

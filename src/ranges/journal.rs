@@ -25,11 +25,6 @@ impl Journal {
         self.changed.push(id);
     }
 
-    /// Whether it is certain that nothing has changed.
-    pub fn is_blank(&self) -> bool {
-        self.room != 0 && self.changed.is_empty()
-    }
-
     /// The changes, if all were noted. It begins afresh, with `room` for that many.
     pub fn restart(&mut self, room: usize) -> Option<Vec<NodeId>> {
         let mut changed = std::mem::take(&mut self.changed);

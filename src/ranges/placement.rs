@@ -190,10 +190,12 @@ impl Ranges {
     #[inline(never)]
     fn put_beside_core(&mut self, id: NodeId, lane: Lane, tick: Tick) -> bool {
         let (freed, cover) = (&self[id], &self.lanes[lane.0 as usize].cover);
-        let joined_core = |id: NodeId| {
-            if cover.joins(&self[id], lane, cover.merging) { cover.core_of(&self[id]).size() } else { Size::ZERO }
-        };
-        let lost = joined_core(freed.before).min(joined_core(freed.after));
+        let joined = [freed.before, freed.after]
+            .map(|id| &self[id])
+            .into_iter()
+            .filter(|it| cover.joins(it, lane, cover.merging));
+        let covered: Size = joined.clone().map(|it| it.size - cover.share(it)).sum();
+        let lost = covered - joined.map(|it| cover.core_of(it).size()).max().unwrap_or_default();
         let may_join = lost == Size::ZERO || !self.would_need_cover(lane, freed.size + lost);
         may_join.then(|| self.put_joining(id, lane, tick, self.merging(lane))).is_some()
     }
@@ -412,11 +414,6 @@ impl Ranges {
         let mut changed = self.journal.restart(self.nodes.count())?;
         changed.retain(|&id| self[id].lane != Lane::UNUSED);
         Some(changed)
-    }
-
-    /// Whether `changes` would give an empty list.
-    pub fn is_unchanged(&self) -> bool {
-        self.journal.is_blank()
     }
 
     /// The idle ranges, but for clean ones below `least`. Those have merged with their clean neighbours.

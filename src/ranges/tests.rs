@@ -154,3 +154,21 @@ fn an_aligned_request_passes_over_what_its_padding_makes_too_small() {
     ranges.check();
     assert_eq!(ranges.idle_runs().map(|run| run.1).collect::<Vec<_>>(), [Size::mib(1); 2]);
 }
+
+#[test]
+fn frees_with_no_event_uncover_little_more_than_the_bound() {
+    let (lane, bound) = (STREAMS[0], Size::mib(8));
+    // The smaller ones hold no core, or one of half their size.
+    for covered in [60, 100, 512].map(Size::kib) {
+        let mut ranges = Ranges::default();
+        ranges.set_most_uncovered(bound);
+        let span = ranges.add_span(BASE, Size::gib(1), Size::ZERO);
+        let rest = ranges.put(span, Lane::CLEAN, Tick::START);
+        let pairs: Vec<_> = (0..500).map(|_| [covered, ALIGNMENT].map(|size| ranges.take_front(rest, size))).collect();
+        pairs.iter().for_each(|&[first, _]| ranges.put_freed(first, lane, Tick(1)));
+        ranges.cover(lane, Tick(1), Merging::Always);
+        pairs.iter().for_each(|&[_, between]| ranges.put_unrecorded(between, lane, Tick(2)));
+        ranges.check();
+        assert!(ranges.uncovered(lane) <= bound, "{} beside ranges of {covered}", ranges.uncovered(lane));
+    }
+}

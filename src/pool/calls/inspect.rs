@@ -3,7 +3,7 @@
 use super::contexts::with_context;
 use super::place::{self, Place};
 use super::process::start;
-use crate::base::{Addr, Address, Bytes, Device, Kind, Result};
+use crate::base::{Addr, Address, Bytes, Device, Kind, Result, Size, lone};
 use crate::observe::{LastingText, Stats, Usage, labels};
 use crate::pool::contexts::binding::{device_or_current, inside};
 use crate::pool::live::find::{self, BlockInfo};
@@ -12,8 +12,9 @@ use crate::pool::policy::dispose::unpark;
 use crate::pool::policy::unpooled;
 use crate::pool::registry::accounts::{self, pools_of};
 use crate::pool::registry::mode;
-use crate::pool::registry::pool::{Pool, StateGuard};
+use crate::pool::registry::pool::Pool;
 use crate::pool::store::budget::Account;
+use crate::pool::store::recall::Activity;
 use crate::pool::thread::cache::drain_caches;
 use crate::source::Source;
 
@@ -81,26 +82,33 @@ pub(super) fn releasable_of(account: Account, kinds: impl Fn(Kind) -> bool) -> R
         if !is_watched() {
             inside(pool)?;
         }
-        let idle = lock_with_all_cached(pool).releasable().idle_sizes(|source: Source, _| kinds(source.kind()));
-        Ok((idle.pages + idle.others).0)
+        Ok(idle_size(pool, &kinds).0)
     };
     pools_of(account).map(idle).sum()
 }
 
-/// Locks a pool once the blocks of its thread caches, and the parked ones that are done, are in its heaps. For a program
-/// that polls, that is usually so already: only a free fills a thread cache.
-fn lock_with_all_cached(pool: &Pool) -> StateGuard<'_> {
+#[inline(always)]
+fn idle_size(pool: &Pool, kinds: &impl Fn(Kind) -> bool) -> Size {
     let mut state = pool.lock();
-    let frees = state.counts_mut().device_frees();
-    if frees == state.counts_mut().drained_after && !mode::has_exported() && !state.parking_mut().has_queued() {
-        return state;
-    }
+    // Parked and lent blocks come back with no call.
+    let may_recall = !state.parking_mut().has_queued() && !mode::has_exported();
+    let activity = state.activity(kinds);
+    let recalled = state.recall_mut().get(activity).filter(|_| may_recall);
     drop(state);
+    let Some(idle) = recalled else { return count_idle(pool, kinds, activity) };
+    debug_assert!(!lone::is_this_thread() || idle == count_idle(pool, kinds, activity), "a stale figure is recalled");
+    idle
+}
+
+/// `before` is from before the drain, which could miss what happens meanwhile.
+#[inline(never)]
+fn count_idle(pool: &Pool, kinds: &impl Fn(Kind) -> bool, before: Activity) -> Size {
     drain_caches(pool);
     unpark(pool);
     let mut state = pool.lock();
-    state.counts_mut().drained_after = frees;
-    state
+    let idle = state.releasable().idle_sizes(|source: Source, _| kinds(source.kind()));
+    state.recall_mut().note(before, idle.pages + idle.others);
+    idle.pages + idle.others
 }
 
 /// What the live blocks of this name add up to.

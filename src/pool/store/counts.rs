@@ -14,8 +14,6 @@ pub struct Counts {
     threads: Vec<Arc<ThreadCounters>>,
     /// A lone thread may have counted large blocks without merging them.
     has_lone_counts: bool,
-    /// What `device_frees` was before the thread caches were last drained for a question.
-    pub drained_after: u64,
 }
 
 impl Counts {
@@ -68,14 +66,20 @@ impl Counts {
         self.threads.iter().for_each(|thread| self.by_kind[Kind::Device as usize].merge(thread));
     }
 
-    /// How many blocks of device memory have been freed, on either path.
-    pub fn device_frees(&self) -> u64 {
-        self[Kind::Device].frees() + self.threads.iter().map(|thread| thread.frees()).sum::<u64>()
+    /// How many allocations and frees there have been, on either path and by the driver.
+    #[inline(always)]
+    pub fn calls(&self, kind: Kind) -> u64 {
+        self[kind].calls() + self.threads_of(kind).map(ThreadCounters::calls).sum::<u64>()
     }
 
     pub fn stats(&self, kind: Kind) -> Stats {
+        self[kind].stats(self.threads_of(kind))
+    }
+
+    #[inline(always)]
+    fn threads_of(&self, kind: Kind) -> impl Iterator<Item = &ThreadCounters> + Clone {
         let threads = if kind == Kind::Device { &self.threads[..] } else { &[] };
-        self[kind].stats(threads.iter().map(|thread| &**thread))
+        threads.iter().map(|thread| &**thread)
     }
 }
 

@@ -156,9 +156,7 @@ impl Heap {
     }
 
     pub fn idle(&mut self) -> &IdleExtents {
-        if !self.ranges.is_unchanged() {
-            self.idle.refresh(&mut self.ranges, &self.extents);
-        }
+        self.idle.refresh(&mut self.ranges, &self.extents);
         &self.idle
     }
 

@@ -42,7 +42,7 @@ impl Heaps {
     pub fn chosen_mut(&mut self, chosen: impl Choice) -> impl Iterator<Item = (HeapId, &mut Heap)> {
         HeapId::all()
             .zip(&mut self.0)
-            .filter(move |(id, heap)| chosen(id.source(), Some(*id)) && !heap.extents.is_empty())
+            .filter(move |(id, heap)| !heap.extents.is_empty() && chosen(id.source(), Some(*id)))
     }
 
     /// Those of device memory, which alone have lanes for streams.

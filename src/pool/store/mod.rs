@@ -17,6 +17,7 @@ pub mod lanes;
 pub mod loans;
 pub mod parking;
 pub mod quota;
+pub mod recall;
 pub mod releasable;
 pub mod slack;
 mod solo;

@@ -115,6 +115,8 @@ impl Releasable<'_> {
 
     /// Caches again a victim that the driver would not take.
     pub fn restore(&mut self, victim: Victim) {
+        // Nothing else would tell `Recall`.
+        self.progress.advance();
         match victim {
             Victim::Extent(heap, lifted) => self.heaps[heap].restore(lifted),
             Victim::Whole(whole, tick) => {

@@ -13,6 +13,7 @@ use super::host_pages::HostPages;
 use super::lanes::Lanes;
 use super::loans::Loans;
 use super::parking::{Parked, Parking};
+use super::recall::{Activity, Recall};
 use super::releasable::{Releasable, Victim};
 use super::slack::{self, Decay, Ghost, Slack};
 use super::spare::Piece;
@@ -50,13 +51,14 @@ pub struct State {
     slacks: [Slack; Kind::ALL.len()],
     /// Of the requests for device memory.
     trend: Trend,
+    recall: Recall,
 }
 
 /// The parts, for changes that concern only one.
 impl State {
     pub fn new(progress: &'static Progress, device: Option<Device>) -> Self {
         let (heaps, stitches, whole_blocks, lanes, parking, loans, leaked, counts, slacks) = Default::default();
-        let (arenas, graph_peaks, spills, trend) = Default::default();
+        let (arenas, graph_peaks, spills, trend, recall) = Default::default();
         Self {
             progress,
             device,
@@ -73,6 +75,7 @@ impl State {
             counts,
             slacks,
             trend,
+            recall,
         }
     }
 
@@ -134,6 +137,10 @@ impl State {
     pub fn releasable(&mut self) -> Releasable<'_> {
         let Self { progress, heaps, whole_blocks, loans, .. } = self;
         Releasable { progress, heaps, whole_blocks, loans }
+    }
+
+    pub fn recall_mut(&mut self) -> &mut Recall {
+        &mut self.recall
     }
 
     pub fn leaked(&self) -> &[Block] {
@@ -225,6 +232,17 @@ impl State {
 
     pub fn stats(&self, kind: Kind) -> Stats {
         Stats { graph_bytes: self.graph_size(kind).0, ..self.counts.stats(kind) }
+    }
+
+    #[inline(always)]
+    pub fn activity(&self, kinds: impl Fn(Kind) -> bool) -> Activity {
+        let nothing = Activity { kinds: 0, tick: self.progress.now(), calls: 0, held: Size::ZERO };
+        Kind::ALL.into_iter().filter(|&kind| kinds(kind)).fold(nothing, |sum, kind| Activity {
+            kinds: sum.kinds | 1 << kind as u32,
+            calls: sum.calls + self.counts.calls(kind),
+            held: sum.held + self.held(kind),
+            ..sum
+        })
     }
 
     /// How much of `kind` the slack allows to be held, once `size` more is active. What graphs keep is not slack.

@@ -240,8 +240,8 @@ impl ThreadCache {
         };
         let mut lists = self.lock_lists(&section);
         listing.claim_in(self.small, &section, &lists)?;
-        self.counters.freed(listing.entry.class().size());
         if lists.push(Cached { address, listing }).is_ok() {
+            self.counters.freed(listing.entry.class().size());
             return Some(Freed::Quietly);
         }
         drop(lists);
@@ -275,6 +275,8 @@ impl ThreadCache {
     #[inline(never)]
     fn overflow<const LONE: bool>(&self, address: Addr, listing: Listing, section: Section<LONE>) -> Freed {
         let (entry, mut lists) = (listing.entry, self.lock_lists(&section));
+        // Counted in the hold that places it, so that whoever sees the count and then drains finds the block.
+        self.counters.freed(entry.class().size());
         lists.deepen(entry.class());
         if lists.push(Cached { address, listing }).is_ok() {
             return Freed::Quietly;
