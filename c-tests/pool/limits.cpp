@@ -220,3 +220,28 @@ CASE(oom_message_explains, "sim gpu") {
        {"100", "192", "256", "Active", "cached", "largest free", "limit", "driver", "logits", "model/step", "weights"})
     CHECK_CONTAINS(pool_last_error(), part);
 }
+
+// Each step changes the figure in a way of its own, and each is polled twice, since the second answer is a recalled one.
+CASE(polled_releasable_bytes_follow_each_change, "sim gpu backings preload") {
+  cu::open();
+  const auto check_releasable = [](bool is_all_idle) {
+    for (int poll = 0; poll < 2; poll++) {
+      size_t releasable;
+      OK(pool_releasable(0, &releasable));
+      CHECK_EQ(releasable, is_all_idle ? device_stats().held_bytes : 0);
+    }
+  };
+  const cu::Stream stream = new_stream();
+  age(stream);
+  OK(pool_clear());
+  for (const size_t size : {KiB, 64 * MiB}) {
+    for (int round = 0; round < 3; round++) {
+      void *block = take_on(stream, size);
+      check_releasable(false);
+      give_on(stream, block);
+      check_releasable(true);
+    }
+    OK(pool_clear());
+    check_releasable(false);
+  }
+}

@@ -152,7 +152,7 @@ void start_afresh() {
 CASE(held_memory_is_bounded, "sim preload native recent") {
   cu::open();
   const uint64_t first = number_argument(1, first_seed(16));
-  // Partly live pages take about one workload in a hundred a little past the bound. The first round has none such.
+  // Partly live pages take about one workload in fifty a little past the bound. The first round has none such.
   const double most = first == 1 ? 1 : 1.1;
   for (uint64_t seed = first; seed < first + number_argument(0, 16); seed++) {
     const Workload load(seed);

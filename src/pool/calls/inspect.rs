@@ -3,7 +3,7 @@
 use super::contexts::with_context;
 use super::place::{self, Place};
 use super::process::start;
-use crate::base::{Addr, Address, Bytes, Device, Kind, Result, Size, lone};
+use crate::base::{Addr, Address, Bytes, Device, Kind, Result, Size};
 use crate::observe::{LastingText, Stats, Usage, labels};
 use crate::pool::contexts::binding::{device_or_current, inside};
 use crate::pool::live::find::{self, BlockInfo};
@@ -95,9 +95,7 @@ fn idle_size(pool: &Pool, kinds: &impl Fn(Kind) -> bool) -> Size {
     let activity = state.activity(kinds);
     let recalled = state.recall_mut().get(activity).filter(|_| may_recall);
     drop(state);
-    let Some(idle) = recalled else { return count_idle(pool, kinds, activity) };
-    debug_assert!(!lone::is_this_thread() || idle == count_idle(pool, kinds, activity), "a stale figure is recalled");
-    idle
+    recalled.unwrap_or_else(|| count_idle(pool, kinds, activity))
 }
 
 /// `before` is from before the drain, which could miss what happens meanwhile.

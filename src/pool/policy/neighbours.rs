@@ -17,6 +17,8 @@ const NEIGHBOURS_SHOWN: usize = 4;
 /// So many questions about the neighbours' caches in a burst are put to them. After that, one for each `INTERVAL`.
 const BURST: u32 = 32;
 const INTERVAL: Duration = Duration::from_millis(20);
+/// For how long a process that has found no neighbour does not look again, unless the card's free memory changes.
+const ALONE_FOR: Duration = Duration::from_millis(500);
 
 fn survey(device: Device, request: fn(String) -> Request, patience: Patience) -> Option<Survey> {
     let is_possible = cards::is_control_on() && (device.0 as usize) < MOST_DEVICES;
@@ -84,7 +86,7 @@ pub fn spare(device: Device, free: Size) -> Size {
     let now = coarse_time();
     let last = LAST.get().lock().iter().find(|last| last.device == device).copied();
     // A neighbour that had come since would have taken memory.
-    let is_alone = |last: &Remembered| last.free == free && last.alone_at.is_some_and(|then| now < then + INTERVAL);
+    let is_alone = |last: &Remembered| last.free == free && last.alone_at.is_some_and(|then| now < then + ALONE_FOR);
     if let Some(last) = last.filter(|last| is_alone(last) || last.paid_until > now + INTERVAL * BURST) {
         // What has become free since may be those very caches.
         return last.spare.saturating_sub(free.saturating_sub(last.free));
