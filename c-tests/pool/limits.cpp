@@ -221,7 +221,7 @@ CASE(oom_message_explains, "sim gpu") {
     CHECK_CONTAINS(pool_last_error(), part);
 }
 
-// Each step changes the figure in a way of its own, and each is polled twice, since the second answer is a recalled one.
+// Each step changes the figure in its own way. Each is polled twice, since the second answer is a recalled one.
 CASE(polled_releasable_bytes_follow_each_change, "sim gpu backings preload") {
   cu::open();
   const auto check_releasable = [](bool is_all_idle) {
